@@ -1,0 +1,1 @@
+"""CloudFormation and its deployer."""

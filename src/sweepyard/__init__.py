@@ -1,0 +1,1 @@
+"""Validated data, a sweep, sizing advice and a registered model, on a laptop or on AWS."""

@@ -1,0 +1,1 @@
+"""Read, validate, version and stage data."""

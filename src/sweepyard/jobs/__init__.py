@@ -1,0 +1,1 @@
+"""The training job request, and the backends that run it."""

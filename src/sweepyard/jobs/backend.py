@@ -1,0 +1,129 @@
+"""What both backends promise. Nothing above them asks which one it has."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from pydantic import BaseModel
+
+from sweepyard.errors import SweepyardError
+
+#: The keyword arguments of SageMaker's CreateTrainingJob.
+Request = dict[str, Any]
+
+#: SageMaker sends SIGTERM, and kills this much later.
+STOP_GRACE_S = 120
+
+JobState = Literal["pending", "running", "stopping", "completed", "failed", "stopped"]
+ENDED: frozenset[str] = frozenset({"completed", "failed", "stopped"})
+
+#: Why a job did not complete. `capacity` (also a spot wait that ran out) and `service` are
+#: worth another try; `setup` is a fault in the request, image or data.
+Cause = Literal["script", "memory", "setup", "timeout", "capacity", "service", "requested"]
+
+
+class QuotaExceeded(SweepyardError):
+    """No job was created, because the account is at a quota."""
+
+    def __init__(self, message: str, quota: str = "", limit: int | None = None) -> None:
+        super().__init__(message)
+        self.quota = quota
+        self.limit = limit  # in instances; None if AWS did not say
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """A job's state. Everything after `state` is promised only once the job has ended."""
+
+    name: str
+    state: JobState
+    cause: Cause | None = None
+    reason: str | None = None  # the service's words; a traceback's end comes from the log
+    started_at: float | None = None  # billing starts
+    training_at: float | None = None  # the script starts
+    ended_at: float | None = None
+    billable_s: float = 0.0  # for each instance, at the on-demand rate
+    artifact_uri: str | None = None
+    warm: bool = False  # its instances are still being kept, and billed
+    warm_s: float = 0.0  # billed idle time for each instance; final once `warm` is false
+
+
+class LogLine(NamedTuple):
+    job: str
+    host: str  # algo-1, algo-2...
+    stream: str  # a new one on the same host means that the job restarted
+    text: str  # no newline, at most 256 KiB; may hold "\r", and "#011" for a tab
+
+
+class HostUsage(BaseModel):
+    """One host's load: a point every `period_s`, and no points where nothing was measured."""
+
+    host: str
+    period_s: float
+    vcpus: list[float] = []
+    memory_gib: list[float] = []
+    disk_gib: list[float] = []
+    gpus: list[float] = []  # 1.0 is one GPU fully busy
+    gpu_memory_gib: list[float] = []  # over all of the host's GPUs
+
+
+class JobRef(NamedTuple):
+    """What is needed to find a job's metrics and turn percentages into amounts."""
+
+    name: str
+    instance_type: str
+    instance_count: int
+    volume_gib: int
+    started_at: float
+    ended_at: float
+
+
+class LogFollower(Protocol):
+    def read(self, jobs: Mapping[str, float]) -> Iterator[LogLine]:
+        """Lines not yet given, once each and in each stream's order, in bounded memory.
+
+        `jobs` maps names to a time before they were created. A job named for the first time
+        is read from its start; one no longer named is forgotten. After `Unavailable`, the next
+        call goes on from the last line given.
+        """
+
+
+class Backend(Protocol):
+    """Any method may raise `Unavailable`, and all are safe to repeat."""
+
+    #: How long after a job's end its last log line may arrive.
+    log_lag_s: float
+    #: Whether download and upload are billed on top of the time limit.
+    bills_transfer: bool
+
+    def submit(self, request: Request) -> None:
+        """Create the job. If it exists already, do nothing.
+
+        Raises `QuotaExceeded`, or `ConfigError` or `AwsError` if the request is refused.
+        """
+
+    def poll(self, prefix: str, jobs: Mapping[str, float]) -> dict[str, JobStatus]:
+        """The state of all `jobs` together, whose names start with `prefix`.
+
+        `jobs` maps names to a time before they were created. A job that does not exist, or is
+        too new to be listed, is left out; only `describe` can tell which.
+        """
+
+    def describe(self, name: str) -> JobStatus | None:
+        """None if there is no such job."""
+
+    def stop(self, name: str) -> None:
+        """Ask the job to stop, without waiting. Harmless if it has ended or does not exist."""
+
+    def release(self, name: str) -> None:
+        """End the job's warm pool, if it has one."""
+
+    def follow(self, prefix: str) -> LogFollower: ...
+
+    def logs(self, name: str) -> Iterator[LogLine]:
+        """The job's whole log so far."""
+
+    def usage(self, jobs: Sequence[JobRef]) -> dict[str, list[HostUsage]]: ...
+
+    def wait(self, at_most_s: float | None = None) -> None:
+        """Pause until the next poll is due. Returns early, where it can, when a job ends."""

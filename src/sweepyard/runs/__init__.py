@@ -1,0 +1,1 @@
+"""A run's record, and who may write it."""

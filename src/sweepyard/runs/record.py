@@ -1,0 +1,142 @@
+"""A run's record: the truth about what was started, what it cost and what came of it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from sweepyard.data.staged import Staged
+from sweepyard.data.verdict import Validation
+from sweepyard.jobs.backend import ENDED, Cause, HostUsage, JobState
+from sweepyard.jobs.spec import TargetName
+from sweepyard.registry.version import ModelVersion
+from sweepyard.sizing.results import Utilization
+
+RunKind = Literal["retrain", "sweep", "bakeoff"]
+RunStatus = Literal["running", "completed", "failed", "stopped", "rejected", "skipped"]
+TrialStatus = Literal["running", "completed", "pruned", "failed", "stopped"]
+#: Trials of the first two roles are the run's results; the others are side jobs.
+Role = Literal["sweep", "bakeoff", "evaluate", "preload"]
+
+
+class Job(BaseModel):
+    """One training job. It is `noted` before it is submitted, and `void` if it never was."""
+
+    name: str
+    role: Role
+    instance_type: str
+    instance_count: int
+    volume_gib: int
+    max_runtime_s: int
+    keep_alive_s: int = 0
+    spot: bool = False
+    usd_per_hour: float | None  # for one instance; None if no price is known
+    reserved_usd: float
+    noted_at: float
+    state: JobState | Literal["noted", "void"] = "noted"
+    stop_requested: bool = False
+    cause: Cause | None = None
+    reason: str | None = None
+    started_at: float | None = None
+    training_at: float | None = None
+    ended_at: float | None = None
+    billable_s: float = 0.0
+    warm: bool = False
+    warm_s: float = 0.0
+    artifact_uri: str | None = None
+    worker_slots: int | None = None  # set on a job that runs many trials
+
+    @property
+    def live(self) -> bool:
+        return self.state not in ENDED and self.state != "void"
+
+    def usd_for(self, seconds: float) -> float:
+        return seconds / 3600 * (self.usd_per_hour or 0.0) * self.instance_count
+
+    @property
+    def cost_usd(self) -> float:
+        """What has been billed. Known once the job has ended."""
+        return self.usd_for(self.billable_s + self.warm_s)
+
+    @property
+    def committed_usd(self) -> float:
+        """The most that it can cost in the end."""
+        if self.live:
+            return self.reserved_usd
+        if self.warm:
+            return self.usd_for(self.billable_s + self.keep_alive_s)
+        return self.cost_usd
+
+
+class Trial(BaseModel):
+    """One configuration, run as a job or inside one, perhaps in several attempts."""
+
+    key: str  # unique in the run: "t7", or a fixed job's label
+    role: Role = "sweep"
+    number: int  # from 0, among the trials of its role
+    params: dict[str, Any] = {}
+    status: TrialStatus = "running"
+    objective: float | None = None  # finite; a completed trial's last value
+    reason: str | None = None
+    job_names: list[str] = []  # one for each attempt
+    waiting: bool = False  # running, but between attempts
+    retries: int = 0  # attempts lost to capacity or service faults
+    fallback: int = 0  # how far down the instance types it has gone
+    pruning: bool = False  # it has been told to stop for falling behind
+    curve: list[tuple[float, float | None]] = []  # (step, value); None is NaN or infinite
+    artifact_uri: str | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    cost_usd: float = 0.0
+    usage: HostUsage | None = None  # its own share, where it shared a job
+
+    @property
+    def job_name(self) -> str | None:
+        return self.job_names[-1] if self.job_names else None
+
+
+class RunRecord(BaseModel):
+    run_id: str
+    kind: RunKind
+    target: TargetName
+    name: str  # the pipeline's
+    pipeline: dict[str, Any]  # as last run, without `training.environment`'s values
+    job_prefix: str
+    created_at: float
+    ended_at: float | None = None
+    status: RunStatus = "running"
+    reason: str | None = None
+    identity: dict[str, str] = {}  # digests of what may not change on resuming
+    budget_reached: bool = False
+    warnings: list[str] = []
+    validation: Validation | None = None
+    staged: Staged | None = None
+    utilization: Utilization | None = None
+    bakeoff: dict[str, Any] | None = None
+    model: ModelVersion | None = None
+    report: str | None = None
+    work: dict[str, Trial] = {}  # by key, side jobs included
+    jobs: dict[str, Job] = {}
+
+    @property
+    def objective(self) -> dict[str, Any]:
+        """The pipeline's `sweep.objective`: `metric`, `goal`..."""
+        return dict(self.pipeline["sweep"]["objective"])
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for trial in self.work.values() if trial.role in ("sweep", "bakeoff")]
+
+    @property
+    def leaderboard(self) -> list[Trial]:
+        """The completed trials, best first. A pruned trial never wins."""
+        sign = 1 if self.objective["goal"] == "minimize" else -1
+        scored = [t for t in self.trials if t.status == "completed" and t.objective is not None]
+        return sorted(scored, key=lambda trial: (sign * (trial.objective or 0.0), trial.number))
+
+    @property
+    def best(self) -> Trial | None:
+        return next(iter(self.leaderboard), None)
+
+    @property
+    def cost_usd(self) -> float:
+        return sum(job.cost_usd for job in self.jobs.values())

@@ -1,0 +1,1 @@
+"""The sweep's controller and its budget."""

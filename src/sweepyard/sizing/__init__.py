@@ -1,0 +1,1 @@
+"""Utilization and advice."""
