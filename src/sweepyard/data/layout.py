@@ -1,0 +1,72 @@
+"""Where versions lie in the store, and the manifest that declares one complete."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from sweepyard.data.files import SourceFile
+from sweepyard.errors import SweepyardError
+from sweepyard.store import Store
+
+FORMAT = 1
+DATA = "data/"
+
+
+def data_prefix(version: str) -> str:
+    return f"{DATA}{version}/"
+
+
+def data_manifest(version: str) -> str:
+    return f"manifests/data/{version}.json"
+
+
+def listing_manifest(version: str) -> str:
+    """For an S3 source that is used in place."""
+    return f"manifests/listings/{version}.json"
+
+
+def code_manifest(version: str) -> str:
+    return f"manifests/code/{version}.json"
+
+
+def code_key(version: str) -> str:
+    return f"code/{version}/sourcedir.tar.gz"
+
+
+def write_document(store: Store, key: str, **fields: Any) -> None:
+    store.put(key, json.dumps({"format": FORMAT, **fields}, separators=(",", ":")).encode())
+
+
+def read_document(store: Store, key: str) -> dict[str, Any] | None:
+    """None if it is absent or damaged: staging again mends both."""
+    try:
+        document = dict(json.loads(store.get(key) or b""))
+        newer = document["format"] > FORMAT
+    except (ValueError, TypeError, KeyError):
+        return None
+    if newer:
+        raise SweepyardError(
+            f"{store.uri(key)} has format {document['format']}, and this Sweepyard reads up to "
+            f"{FORMAT}; upgrade Sweepyard."
+        )
+    return document
+
+
+def write_manifest(store: Store, key: str, files: Iterable[SourceFile]) -> None:
+    write_document(store, key, files=list(files))
+
+
+def read_manifest(store: Store, key: str) -> list[SourceFile] | None:
+    document = read_document(store, key)
+    return None if document is None else [SourceFile(*file) for file in document["files"]]
+
+
+def differences(before: Iterable[SourceFile], after: Iterable[SourceFile]) -> dict[str, str]:
+    """Each name that differs, as `added`, `removed` or `changed`."""
+    old = {file.name: file.digest for file in before}
+    new = {file.name: file.digest for file in after}
+    return {
+        name: "added" if name not in old else "removed" if name not in new else "changed"
+        for name in sorted(old.keys() | new.keys())
+        if old.get(name) != new.get(name)
+    }

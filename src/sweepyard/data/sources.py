@@ -1,0 +1,126 @@
+"""A pipeline's data, fixed at one version for the gate and for staging alike."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from sweepyard.data import layout
+from sweepyard.data.digests import digest_files, open_unchanged
+from sweepyard.data.files import Source, SourceChanged, SourceFile
+from sweepyard.data.pins import Pins
+from sweepyard.data.s3_source import list_objects, open_object
+from sweepyard.data.walk import list_files
+from sweepyard.errors import ConfigError
+from sweepyard.spec.data import Channel
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.store import Store
+from sweepyard.target import Target
+
+__all__ = ["HELD_OUT", "Source", "SourceChanged", "SourceFile", "Sources", "resolve_sources"]
+
+HELD_OUT = "test"
+ATTEMPTS = 3
+
+
+@dataclass
+class Sources:
+    channels: dict[str, Source] = field(default_factory=dict)
+    held_out: Source | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A source as the pipeline file gives it."""
+
+    name: str
+    key: str  # in the pipeline file, for messages
+    channel: Channel  # with its input mode filled in
+    held_out: bool = False
+
+    @property
+    def in_s3(self) -> bool:
+        return self.channel.source.startswith("s3://")
+
+
+def declared_sources(pipeline: Pipeline) -> list[Declared]:
+    """The channels, then the held-out data."""
+    data = pipeline.data
+    declared = [
+        Declared(
+            name,
+            f"data.channels.{name}",
+            channel.model_copy(update={"input_mode": data.mode_of(name)}),
+        )
+        for name, channel in data.channels.items()
+    ]
+    if evaluate := pipeline.registry.evaluate:
+        channel = Channel(source=evaluate.source, input_mode="File")
+        declared.append(Declared(HELD_OUT, "registry.evaluate", channel, held_out=True))
+    return declared
+
+
+def resolve_sources(pipeline: Pipeline, target: Target) -> Sources:
+    """List and digest every source. Raises `ConfigError` with all that are missing.
+
+    Local files that the store lacks are copied aside, for as long as the result lives.
+    An empty folder is a source with no files, which the gate rejects.
+    """
+    sources = Sources()
+    errors = []
+    for declared in declared_sources(pipeline):
+        try:
+            source = (
+                _s3_source(declared, target)
+                if declared.in_s3
+                else local_source(declared, None if target.offline else target.store)
+            )
+        except ConfigError as error:
+            errors.append(f"{declared.key}.source: {error}")
+            continue
+        if declared.held_out:
+            sources.held_out = source
+        else:
+            sources.channels[declared.name] = source
+    if errors:
+        raise ConfigError("\n".join(errors))
+    return sources
+
+
+def _s3_source(declared: Declared, target: Target) -> Source:
+    origin, files = list_objects(target.aws, declared.channel.source)
+    return Source(
+        declared.name,
+        declared.channel,
+        files,
+        open=lambda file: open_object(target.aws, origin, file),
+        origin=origin,
+    )
+
+
+def local_source(declared: Declared, store: Store | None = None) -> Source:
+    """With a store, the files are pinned unless it holds this version already."""
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return _read_local(declared, store)
+        except SourceChanged:
+            continue  # nothing has been checked yet, so the newer files are as good
+    return _read_local(declared, store)
+
+
+def _read_local(declared: Declared, store: Store | None) -> Source:
+    found = {file.name: file for file in list_files(declared.channel.source)}
+    files = digest_files(declared.name, declared.channel.source, list(found.values()))
+    pins: Pins | None = None
+
+    def pinned(file: SourceFile) -> Path | None:
+        return pins.path(file.name) if pins else None
+
+    def open_file(file: SourceFile) -> BinaryIO:
+        pin = pinned(file)
+        return pin.open("rb") if pin else open_unchanged(found[file.name])
+
+    source = Source(declared.name, declared.channel, files, open_file, pinned)
+    if store and files and store.get(layout.data_manifest(source.version)) is None:
+        pins = Pins(declared.name, list(found.values()))
+    return source
