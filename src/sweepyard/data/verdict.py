@@ -3,17 +3,31 @@
 from pydantic import BaseModel
 
 
+class Check(BaseModel):
+    """One expectation's outcome over the whole table."""
+
+    type: str
+    columns: list[str] = []
+    severity: str = "critical"
+    passed: bool
+    detail: str = ""  # why it did not pass
+
+
 class ChannelVerdict(BaseModel):
     passed: bool
     rows: int | None = None  # None where the channel is not a table
     columns: list[str] | None = None
+    files: int = 0
+    checks: list[Check] = []
     failures: list[str] = []
+    data_docs: str | None = None  # a path or URI; only where expectations ran
+    cached: bool = False  # the same data and suite had been checked before
 
 
 class Validation(BaseModel):
     channels: dict[str, ChannelVerdict] = {}
     warnings: list[str] = []
-    data_docs: str | None = None
+    data_docs: str | None = None  # the first rejected channel's, else the first one's
 
     @property
     def passed(self) -> bool:
@@ -21,8 +35,9 @@ class Validation(BaseModel):
 
     def explain(self) -> str:
         """Why the data was rejected."""
-        return "\n".join(
-            f"{name}: {failure}"
-            for name, channel in self.channels.items()
-            for failure in channel.failures
-        )
+        lines = []
+        for name, channel in self.channels.items():
+            lines += [f"{name}: {failure}" for failure in channel.failures]
+            if channel.failures and channel.data_docs:
+                lines.append(f"{name}: Data Docs: {channel.data_docs}")
+        return "\n".join(lines)

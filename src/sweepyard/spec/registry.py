@@ -5,17 +5,28 @@ from typing import Literal
 from pydantic import Field
 
 from sweepyard.spec.base import Location, Section
+from sweepyard.spec.data import Channel, Dataset
 
 
-class Evaluate(Section):
+class Evaluate(Dataset):
+    """The held-out data is read and checked as a channel is."""
+
     entry_point: Location = Field(description="Scores a model and prints the objective metric.")
     source: Location = Field(description="Held-out data, which no trial sees.")
 
+    @property
+    def channel(self) -> Channel:
+        return Channel(input_mode="File", **{k: getattr(self, k) for k in Dataset.model_fields})
+
 
 class Inference(Section):
-    entry_point: Location | None = Field(default=None, description="The serving script.")
+    entry_point: Location | None = Field(
+        default=None, description="The serving script. Default: the training script."
+    )
     image_uri: str | None = Field(default=None, description="Default: the framework's image.")
-    content_types: list[str] | None = Field(default=None, description="What the model accepts.")
+    content_types: list[str] | None = Field(
+        default=None, min_length=1, description="What the model accepts and returns."
+    )
 
 
 class RegistrySettings(Section):
