@@ -1,0 +1,182 @@
+"""S3, STS, IAM, EC2 and CloudFormation, served by moto and imported at first use."""
+
+import base64
+import functools
+import hashlib
+import io
+import json
+import re
+import sys
+import threading
+import zlib
+from datetime import UTC, datetime
+from urllib.parse import unquote, urlencode
+
+from .errors import AwsError
+from .ledger import Call
+from .server import Reply, Request
+
+# Moto's state is global, so each live stand-in takes an account of its own.
+_accounts_in_use: set[str] = set()
+_moto_lock = threading.RLock()
+
+_DIGESTS = {
+    "content-md5": lambda data: hashlib.md5(data).digest(),
+    "x-amz-checksum-sha1": lambda data: hashlib.sha1(data).digest(),
+    "x-amz-checksum-sha256": lambda data: hashlib.sha256(data).digest(),
+    "x-amz-checksum-crc32": lambda data: zlib.crc32(data).to_bytes(4),
+}
+_TRUST_SAGEMAKER = {
+    "Version": "2012-10-17",
+    "Statement": [
+        {
+            "Effect": "Allow",
+            "Principal": {"Service": "sagemaker.amazonaws.com"},
+            "Action": "sts:AssumeRole",
+        }
+    ],
+}
+
+
+@functools.cache
+def _app(service: str):
+    from moto.moto_server.werkzeug_app import create_backend_app
+
+    return create_backend_app(service)
+
+
+class Moto:
+    """One account in moto, with a bucket and an execution role."""
+
+    def __init__(self, region: str, timeline):
+        with _moto_lock:
+            numbers = map(str, range(123456789012, 123456799012))
+            self.account = next(number for number in numbers if number not in _accounts_in_use)
+            _accounts_in_use.add(self.account)
+        self.bucket = f"standin-{self.account}"
+        self.role_arn = f"arn:aws:iam::{self.account}:role/standin-execution"
+        self._region = region
+        self._timeline = timeline
+        self._used: set[str] = set()
+
+    def close(self) -> None:
+        with _moto_lock:
+            if self._used:
+                from moto.core.base_backend import BackendDict
+
+                if "moto.s3.models" in sys.modules:
+                    self._forget_buckets()
+                for backends in BackendDict._instances:
+                    backends.pop(self.account, None)
+            _accounts_in_use.discard(self.account)
+
+    def _forget_buckets(self) -> None:
+        from moto.s3.models import s3_backends
+
+        # The backend's own reset() would close the objects of every account.
+        for name, bucket in s3_backends[self.account]["aws"].buckets.items():
+            s3_backends.bucket_accounts.pop(name, None)
+            for versions in dict.values(bucket.keys):
+                for version in versions:
+                    if hasattr(version, "dispose"):  # a delete marker has no contents
+                        version.dispose()
+            bucket.keys.clear()
+
+    def backend(self, service: str, region: str = "aws"):
+        from moto.backends import get_backend
+
+        with _moto_lock:
+            backend = get_backend(service)[self.account][region]
+            if service not in self._used:
+                self._used.add(service)
+                if service == "s3":
+                    backend.create_bucket(self.bucket, self._region)
+                elif service == "iam":
+                    self._create_role()
+        return backend
+
+    def _create_role(self) -> None:
+        form = {
+            "Action": "CreateRole",
+            "Version": "2010-05-08",
+            "RoleName": self.role_arn.rpartition("/")[2],
+            "AssumeRolePolicyDocument": json.dumps(_TRUST_SAGEMAKER),
+        }
+        headers = {"host": "iam.amazonaws.com", "content-type": "application/x-www-form-urlencoded"}
+        self._forward("iam", Request("POST", "/", "", headers, urlencode(form).encode()))
+
+    def sagemaker_can_assume(self, role_arn: str) -> bool:
+        if "iam" not in self._used:
+            return role_arn == self.role_arn
+        return any(
+            role.arn == role_arn and "sagemaker." in str(role.assume_role_policy_document)
+            for role in self.backend("iam").roles.values()
+        )
+
+    def serve(self, call: Call, request: Request) -> Reply:
+        """Answer one call at a time, which makes conditional writes atomic."""
+        with _moto_lock:
+            self._prepare(call.service)
+            if call.service == "s3":
+                self._check_what_moto_skips(call, request)
+            reply = self._forward(call.service, request)
+            if reply.status >= 300:
+                code = re.search(rb"<Code>(.*?)</Code>", reply.body)
+                call.error = code[1].decode() if code else str(reply.status)
+            elif call.operation in ("PutObject", "CopyObject", "CompleteMultipartUpload"):
+                self.stamp(self.backend("s3").get_object(call.params["Bucket"], call.params["Key"]))
+            return reply
+
+    def stamp(self, s3_object) -> None:
+        """Date an object by the stand-in's clock."""
+        moment = datetime.fromtimestamp(self._timeline.now, UTC)
+        s3_object.last_modified = moment.replace(tzinfo=None)
+
+    def _prepare(self, service: str) -> None:
+        for needed in ("s3", "iam"):
+            if service in (needed, "cloudformation"):
+                self.backend(needed)
+        self._used.add(service)
+
+    def _check_what_moto_skips(self, call: Call, request: Request) -> None:
+        if call.operation in ("PutObject", "UploadPart"):
+            for header, digest in _DIGESTS.items():
+                claimed = request.headers.get(header)
+                if claimed and claimed != base64.b64encode(digest(request.body)).decode():
+                    raise AwsError("BadDigest", f"The {header} you specified did not match.")
+        if call.operation == "CompleteMultipartUpload" and "IfMatch" in call.params:
+            current = self.backend("s3").get_object(call.params["Bucket"], call.params["Key"])
+            if current is None:
+                raise AwsError("NoSuchKey", "The specified key does not exist.", 404)
+            if current.etag.strip('"') != call.params["IfMatch"].strip('"'):
+                raise AwsError("PreconditionFailed", "If-Match did not hold.", 412)
+
+    def _forward(self, service: str, request: Request) -> Reply:
+        environ = {
+            f"HTTP_{name.upper().replace('-', '_')}": value
+            for name, value in request.headers.items()
+            if name not in ("content-type", "content-length")
+        }
+        environ |= {
+            "HTTP_X_MOTO_ACCOUNT_ID": self.account,
+            "REQUEST_METHOD": request.method,
+            "PATH_INFO": unquote(request.path, "latin-1"),
+            "QUERY_STRING": request.query,
+            "RAW_URI": f"{request.path}?{request.query}".rstrip("?"),
+            "CONTENT_TYPE": request.headers.get("content-type", ""),
+            "CONTENT_LENGTH": str(len(request.body)),
+            "SERVER_NAME": "127.0.0.1",
+            "SERVER_PORT": "80",
+            "SERVER_PROTOCOL": "HTTP/1.1",
+            "wsgi.url_scheme": "http",
+            "wsgi.input": io.BytesIO(request.body),
+            "wsgi.errors": sys.stderr,
+        }
+        reply = Reply(500)
+
+        def start_response(status, headers):
+            reply.status = int(status[:3])
+            reply.headers = {name.lower(): value for name, value in headers}
+
+        reply.body = b"".join(_app(service)(environ, start_response))
+        return reply

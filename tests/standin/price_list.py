@@ -1,0 +1,111 @@
+"""The Pricing API and Service Quotas, for SageMaker training."""
+
+import json
+import zlib
+
+from .errors import AwsError, not_served
+from .instances import INSTANCES, instance
+from .paging import page
+from .settings import QUOTA_NAMES
+
+_ENDPOINTS = ("us-east-1", "eu-central-1", "ap-south-1")
+_USAGE_PREFIXES = {"us-east-1": "USE1", "us-east-2": "USE2", "us-west-2": "USW2", "eu-west-1": "EU"}
+
+
+def _code(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08X}"
+
+
+class Pricing:
+    def __init__(self, region):
+        self._region, self._aws = region, region.aws
+
+    def api_get_products(self, params: dict) -> dict:
+        if self._region.name not in _ENDPOINTS:
+            raise AwsError("UnknownEndpoint", f"Pricing has no endpoint in {self._region.name}.")
+        filters = params.get("Filters", [])
+        if any(it["Type"] != "TERM_MATCH" for it in filters):
+            raise not_served("price filters other than TERM_MATCH")
+        wanted = {it["Field"].lower(): it["Value"].lower() for it in filters}
+        offers = self._offers() if params["ServiceCode"] == "AmazonSageMaker" else []
+        matches = [
+            (attributes, usd)
+            for attributes, usd in offers
+            if wanted.items() <= {(k.lower(), v.lower()) for k, v in attributes.items()}
+        ]
+        matches, token = page(
+            matches,
+            lambda offer: (_code(offer[0]["usagetype"]), offer[0]["regionCode"]),
+            params.get("MaxResults", 100),
+            params.get("NextToken"),
+        )
+        products = [json.dumps(_product(*offer)) for offer in matches]
+        return {"FormatVersion": "aws_v1", "PriceList": products, "NextToken": token}
+
+    def _offers(self):
+        """Each training price, among the spot and hosting prices that a loose filter also gets."""
+        kinds = [("Training", "Train", 1), ("Training", "TrSpt", 0.4), ("Hosting", "Host", 1.2)]
+        for region in {self._aws.region, *_USAGE_PREFIXES}:
+            prefix = _USAGE_PREFIXES.get(region, region.upper().replace("-", ""))
+            markup = 1 if region == self._aws.region else 1.1
+            for name, usd in self._aws.prices.items():
+                for component, usage, share in kinds:
+                    attributes = {
+                        "servicecode": "AmazonSageMaker",
+                        "component": component,
+                        "instanceName": name,
+                        "instanceType": f"{name}-{component}",
+                        "regionCode": region,
+                        "usagetype": f"{prefix}-{usage}:{name}",
+                        "vCpu": str(instance(name).vcpus),
+                        "memory": f"{instance(name).memory_gib:g} GiB",
+                    }
+                    yield attributes, usd * share * markup
+
+
+def _product(attributes: dict, usd: float) -> dict:
+    sku = _code(attributes["usagetype"])
+    rate = {"unit": "Hrs", "beginRange": "0", "pricePerUnit": {"USD": f"{usd:.10f}"}}
+    return {
+        "serviceCode": "AmazonSageMaker",
+        "product": {"productFamily": "ML Instance", "sku": sku, "attributes": attributes},
+        "terms": {"OnDemand": {f"{sku}.TERM": {"priceDimensions": {f"{sku}.TERM.RATE": rate}}}},
+    }
+
+
+class ServiceQuotas:
+    def __init__(self, region):
+        self._region, self._aws = region, region.aws
+
+    def _quotas(self, params: dict) -> list[dict]:
+        if params["ServiceCode"] != "sagemaker":
+            raise AwsError("NoSuchResourceException", "The specified service does not exist.")
+        limits, quotas = self._aws.quotas, []
+        for kind, wording in QUOTA_NAMES.items():
+            for instance_type in {*INSTANCES, *getattr(limits, kind)}:
+                name = wording.format(instance_type)
+                code = f"L-{_code(name)}"
+                quotas.append(
+                    {
+                        "ServiceCode": "sagemaker",
+                        "ServiceName": "Amazon SageMaker",
+                        "QuotaArn": self._region.arn("servicequotas", f"sagemaker/{code}"),
+                        "QuotaCode": code,
+                        "QuotaName": name,
+                        "Value": float(limits.limit(kind, instance_type)),
+                        "Unit": "None",
+                        "Adjustable": True,
+                        "GlobalQuota": False,
+                    }
+                )
+        return [it for it in quotas if params.get("QuotaCode") in (None, it["QuotaCode"])]
+
+    def api_list_service_quotas(self, params: dict) -> dict:
+        size, token = params.get("MaxResults", 10), params.get("NextToken")
+        quotas, token = page(self._quotas(params), lambda it: (it["QuotaCode"],), size, token)
+        return {"Quotas": quotas, "NextToken": token}
+
+    def api_get_service_quota(self, params: dict) -> dict:
+        if not (quotas := self._quotas(params)):
+            raise AwsError("NoSuchResourceException", "The specified quota does not exist.")
+        return {"Quota": quotas[0]}
