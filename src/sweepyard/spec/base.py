@@ -2,9 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 Scalar = bool | int | float | str
 
@@ -12,17 +21,45 @@ Scalar = bool | int | float | str
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _booleans_are_not_numbers(cls, given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        taken = handler(given)
+        if _boolean_became_number(given, taken):
+            raise ValueError("expected a number, not true or false")
+        return taken
+
+
+def _boolean_became_number(given: Any, taken: Any) -> bool:
+    if isinstance(given, dict) and isinstance(taken, dict):
+        return any(_boolean_became_number(value, taken.get(key)) for key, value in given.items())
+    if isinstance(given, list) and isinstance(taken, list):
+        return any(map(_boolean_became_number, given, taken))
+    return isinstance(given, bool) and type(taken) in (int, float)
+
 
 def base_dir(info: ValidationInfo) -> Path:
     """The pipeline file's folder, or the working folder for a pipeline made in Python."""
     return Path((info.context or {}).get("base_dir") or Path.cwd())
 
 
-def absolute(value: str, info: ValidationInfo) -> str:
+def resolve(value: str, folder: Path) -> str:
     if value.startswith("s3://"):
         return value
-    return os.path.abspath(base_dir(info) / os.path.expanduser(value))
+    return os.path.abspath(folder / os.path.expanduser(value))
+
+
+def absolute(value: str, info: ValidationInfo) -> str:
+    if "\0" in value:
+        raise ValueError("a path cannot hold a NUL character; remove it")
+    return resolve(value, base_dir(info))
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 #: A path or an `s3://` URI. Paths are absolute once validated.
-Location = Annotated[str, Field(min_length=1), AfterValidator(absolute)]
+Location = Annotated[
+    str, Field(min_length=1), BeforeValidator(_path_as_text), AfterValidator(absolute)
+]

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from zoneinfo import available_timezones
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
 from sweepyard.spec.aws import AwsSettings, LocalSettings
 from sweepyard.spec.base import Section
@@ -12,15 +13,43 @@ from sweepyard.spec.data import Data
 from sweepyard.spec.registry import RegistrySettings
 from sweepyard.spec.sweep import Sweep
 from sweepyard.spec.training import Training
+from sweepyard.spec.tree import clip, closest, refusal
 
 
 class Schedule(Section):
     cron: str = Field(description="When to retrain, as five cron fields.")
     timezone: str = Field(default="UTC", description="An IANA name, such as `Europe/Berlin`.")
 
+    @field_validator("cron")
+    @classmethod
+    def _is_cron(cls, cron: str) -> str:
+        from datetime import datetime
+
+        from cronsim import CronSim, CronSimError
+
+        example = "write minute, hour, day, month and weekday, as in '0 3 * * 1'"
+        if len(cron.split()) != 5:
+            raise ValueError(f"{clip(cron)!r} does not have five fields; {example}")
+        try:
+            CronSim(cron, datetime(2000, 1, 1))
+        except CronSimError as error:
+            raise ValueError(f"{str(error).lower()} in {clip(cron)!r}; {example}") from error
+        return " ".join(cron.split())
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_timezone(cls, name: str) -> str:
+        if name == "UTC" or name in (known := available_timezones()):
+            return name
+        city = name.replace(" ", "_").lower()
+        meant = min((zone for zone in known if zone.lower().endswith(f"/{city}")), default=None)
+        meant = meant or closest(name, known)
+        advice = f"did you mean {meant}?" if meant else "use an IANA name such as Europe/Berlin"
+        raise ValueError(f"there is no time zone {clip(name)!r}; {advice}")
+
 
 class Pipeline(Section):
-    """Everything that one run needs."""
+    """Everything that one run needs. Takes the file's sections as dicts; raises `ConfigError`."""
 
     name: str = Field(min_length=1, description="Names the runs, deployments and model group.")
     data: Data = Field(default=Data(), description="What to validate and stage.")
@@ -32,6 +61,28 @@ class Pipeline(Section):
     schedule: Schedule | None = Field(default=None, description="When to retrain.")
     aws: AwsSettings = Field(default=AwsSettings(), description="For `--target aws`.")
     local: LocalSettings = Field(default=LocalSettings(), description="For `--target local`.")
+
+    if not TYPE_CHECKING:  # type checkers keep the signature that pydantic derives
+
+        def __init__(self, /, **values: Any) -> None:
+            try:
+                super().__init__(**values)
+            except ValidationError as error:
+                from sweepyard.spec.loader import problems_of
+
+                raise refusal(problems_of(values), otherwise=str(error)) from None
+
+        # Or pydantic would send all validation through `__init__`, and lose the context.
+        __init__.__pydantic_base_init__ = True
+
+    @field_validator("sweep")
+    @classmethod
+    def _fixed_or_searched(cls, sweep: Sweep, info: ValidationInfo) -> Sweep:
+        fixed = info.data["training"].hyperparameters if "training" in info.data else {}
+        message = "is also set in training.hyperparameters; keep it in one place"
+        if both := [f"space.{name}: {message}" for name in sweep.space if name in fixed]:
+            raise ValueError("\n".join(both))
+        return sweep
 
     @classmethod
     def load(

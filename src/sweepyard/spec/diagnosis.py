@@ -1,0 +1,184 @@
+"""Checks a tree against the models, and words what is wrong.
+
+Pydantic checks a section as a whole only once each of its keys is right. To report every problem
+at once, each one found is mended or cut out of the tree, and the rest is checked again.
+"""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from sweepyard.spec.shape import annotation_at, literals_in, model_in, sections
+from sweepyard.spec.tree import Key, Node, Problem, clip, closest, dotted
+
+M = TypeVar("M", bound=BaseModel)
+
+_ROUNDS = 12
+_CONTAINERS = {"dict_type", "list_type", "model_type"}
+_EXPECTED = {
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "dict_type": "a mapping of names to values",
+    "finite_number": "a finite number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "greater_than": "more than {gt:,}",
+    "greater_than_equal": "at least {ge:,}",
+    "int_from_float": "a whole number",
+    "int_parsing": "a whole number",
+    "int_parsing_size": "a smaller number",
+    "int_type": "a whole number",
+    "less_than": "less than {lt:,}",
+    "less_than_equal": "at most {le:,} (the limit)",
+    "list_type": "a list such as [a, b]",
+    "string_pattern_mismatch": "text that matches {pattern}",
+    "string_too_long": "at most {max_length:,} characters",
+    "string_too_short": "text of length {min_length} or more",
+    "string_type": "text",
+    "too_long": "at most {max_length:,} items",
+    "too_short": "{min_length} or more items",
+}
+
+
+class Diagnosis(Generic[M]):
+    """`result` is the model if there are no `problems`. The tree is changed on the way."""
+
+    def __init__(self, model: type[M], root: Node, base_dir: Path) -> None:
+        self.result: M | None = None
+        self.problems: list[Problem] = []
+        self._model = model
+        self._root = root
+        self._cut: list[Key] = []
+        for _ in range(_ROUNDS):
+            try:
+                result = model.model_validate(root.data(), context={"base_dir": base_dir})
+            except ValidationError as error:
+                self._round(error.errors())
+            else:
+                self.result = None if self.problems else result
+                return
+
+    def _round(self, errors: list[ErrorDetails]) -> None:
+        by_key: dict[Key, list[ErrorDetails]] = defaultdict(list)
+        for error in errors:
+            by_key[self._key_of(error)].append(error)
+        # Where one member of a union fits in outline, the others' complaints are noise.
+        outer = {key[:length] for key in by_key for length in range(len(key))}
+        found = {key: errors for key, errors in by_key.items() if key not in outer}
+        # A mended key may be the one that is missing, so mending gets a round of its own.
+        if not sum(self._mend(key, errors) for key, errors in found.items()):
+            doomed = [self._report(key, errors) for key, errors in found.items()]
+            for key in doomed:
+                self._cut_out(key)
+
+    def _key_of(self, error: ErrorDetails) -> Key:
+        """The error's location without pydantic's labels for the members of unions."""
+        key: Key = ()
+        for step in error["loc"]:
+            if self._root.find((*key, step)):
+                key = (*key, step)
+        return (*key, error["loc"][-1]) if error["type"] == "missing" else key
+
+    def _mend(self, key: Key, errors: list[ErrorDetails]) -> bool:
+        node, kinds = self._root.find(key), {error["type"] for error in errors}
+        if node is None or not key:
+            return False
+        parent = self._root.nearest(key[:-1])
+        section = model_in(annotation_at(self._model, key[:-1]))
+        if "extra_forbidden" in kinds and section:
+            meant, advice = self._meant_key(str(key[-1]), section)
+            self._add(key, f"unknown key; {advice}")
+            del parent.value[key[-1]]
+            if meant:
+                parent.value.setdefault(meant, node)
+        elif node.value is None and section and kinds & _CONTAINERS:
+            del parent.value[key[-1]]  # a heading with nothing under it
+        elif "string_type" in kinds and "finite_number" not in kinds and node.text:
+            if node.value is None:
+                return False
+            node.value = node.text  # `framework_version: 2.10` is not 2.1
+        elif "literal_error" in kinds and isinstance(node.value, str):
+            options = literals_in(annotation_at(self._model, key))
+            if not (meant := closest(node.value, options)) or meant == node.value:
+                return False
+            self._add(key, f"{self._mismatch(key, errors)}; did you mean {meant}?")
+            node.value = meant
+        else:
+            return False
+        return True
+
+    def _meant_key(self, name: str, section: type[BaseModel]) -> tuple[str | None, str]:
+        fields = section.model_fields
+        homes = [key for key, model in sections(self._model) if name in model.model_fields]
+        longer = [field for field in fields if field.startswith(f"{name}_")]
+        meant = longer[0] if len(longer) == 1 else closest(name, fields)
+        if meant and (longer or not homes):
+            return meant, f"did you mean {meant}?"
+        if homes:
+            places = " or ".join(dotted((*key, name)) for key in homes)
+            return None, f"did you mean {places}? Check the indentation"
+        return None, f"the keys here are {', '.join(fields)}"
+
+    def _report(self, key: Key, errors: list[ErrorDetails]) -> Key:
+        """Returns what to cut out, so that the next round gets further."""
+        if errors[0]["type"] == "missing":
+            if key not in self._cut:
+                section = model_in(annotation_at(self._model, key[:-1]))
+                about = section.model_fields[str(key[-1])].description if section else None
+                self._add(key, f"missing; add it. {about or ''}".strip())
+            return key[:-1]
+        own = [error for error in errors if error["type"] == "value_error"]
+        if not own:
+            self._add(key, self._mismatch(key, errors))
+            return key
+        for message in own[0]["msg"].removeprefix("Value error, ").splitlines():
+            if not self._follows_from_a_cut(key, message):
+                # A section's own check may name the key that it is about.
+                inner, colon, rest = message.partition(": ")
+                named = (*key, *inner.split("."))
+                self._add(*((named, rest) if colon and self._root.find(named) else (key, message)))
+        return key
+
+    def _follows_from_a_cut(self, key: Key, message: str) -> bool:
+        words = set(re.findall(r"\w+", message))
+        return any(cut[: len(key)] == key and cut[-1] in words for cut in self._cut)
+
+    def _mismatch(self, key: Key, errors: list[ErrorDetails]) -> str:
+        annotation = annotation_at(self._model, key)
+        expected = dict.fromkeys(_expected(error, annotation) for error in errors)
+        return f"expected {' or '.join(expected)}, not {_describe(self._root.nearest(key))}"
+
+    def _cut_out(self, key: Key) -> None:
+        while key and isinstance(key[-1], int):
+            key = key[:-1]
+        if key and (parent := self._root.find(key[:-1])):
+            parent.value.pop(key[-1], None)
+            self._cut.append(key)
+
+    def _add(self, key: Key, message: str) -> None:
+        self.problems.append(Problem(self._root.nearest(key).place, key, message))
+
+
+def _expected(error: ErrorDetails, annotation: Any) -> str:
+    kind = error["type"]
+    if kind == "literal_error" and (options := literals_in(annotation)):
+        return " or ".join(filter(None, (", ".join(options[:-1]), options[-1])))
+    if kind == "model_type" and (model := model_in(annotation)):
+        return f"a mapping with keys from {', '.join(model.model_fields)}"
+    if kind in _EXPECTED:
+        return _EXPECTED[kind].format(**error.get("ctx", {}))
+    return error["msg"].removeprefix("Input should be ")
+
+
+def _describe(node: Node) -> str:
+    if isinstance(node.value, dict):
+        return "a mapping"
+    if isinstance(node.value, list):
+        return f"a list of {len(node.value):,}"
+    if node.value is None:
+        return "an empty value"
+    return clip(repr(node.value) if isinstance(node.value, str) or not node.text else node.text)

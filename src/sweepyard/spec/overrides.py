@@ -1,0 +1,113 @@
+"""`--set key.path=value`, applied to the tree before it is checked."""
+
+from collections.abc import Mapping, Sequence
+from types import NoneType
+from typing import Any
+
+from sweepyard.errors import ConfigError
+from sweepyard.spec.data import Channel
+from sweepyard.spec.parser import Parser
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.spec.shape import alternatives, annotation_at, item_of, model_in
+from sweepyard.spec.tree import Key, Node, Place, Problem, clip, dotted
+
+Overrides = Sequence[str] | Mapping[str, Any]
+
+
+def apply_overrides(root: Node, overrides: Overrides) -> list[Problem]:
+    """Change `root` in place. Returns what was wrong with the overrides that were left out."""
+    problems = []
+    for place, name, value in _entries([overrides] if isinstance(overrides, str) else overrides):
+        try:
+            if value is None or not all(name.split(".")):
+                raise ConfigError("write KEY=VALUE, as in sweep.max_trials=8")
+            key = _key(root, name.split("."))
+            node = _parse(value, place, key) if isinstance(value, str) else value
+            if model_in(annotation_at(Pipeline, key)) is Channel and isinstance(node.value, str):
+                key = (*key, "source")  # a new source must not cost the channel its checks
+            _put(root, key, node)
+        except ConfigError as error:
+            problems.append(Problem(place, (), str(error)))
+    return problems
+
+
+def _entries(overrides: Overrides) -> list[tuple[Place, str, Node | str | None]]:
+    entries: list[tuple[Place, str, Node | str | None]] = []
+    if isinstance(overrides, Mapping):
+        for name, value in overrides.items():
+            place = Place("override")
+            entries.append((place, name, Node.of(value, place)))
+    else:
+        for text in overrides:
+            name, equals, value = text.partition("=")
+            place = Place(f"--set {clip(text)}")
+            entries.append((place, name.strip(), value.strip() if equals else None))
+    return entries
+
+
+def _parse(text: str, place: Place, key: Key) -> Node:
+    """YAML if it starts like a list, a mapping or a quote; else one value, `#` and `*` and all."""
+    parser = Parser("", numbered=False)
+    text_only = set(alternatives(annotation_at(Pipeline, key))) <= {str, NoneType}
+    if text.startswith(("'", '"')) or (text.startswith(("[", "{")) and not text_only):
+        node = parser.parse(text)
+    else:
+        node = parser.scalar(text, Place(""))
+    if parser.problems:
+        raise ConfigError("; ".join(map(str, parser.problems)))
+    _move(node, place)
+    return node
+
+
+def _move(node: Node, place: Place) -> None:
+    node.place = place
+    children = node.value.values() if isinstance(node.value, dict) else node.value
+    for child in children if isinstance(node.value, dict | list) else ():
+        _move(child, place)
+
+
+def _key(root: Node, words: list[str]) -> Key:
+    """Group the words into steps: a user's own name, such as `ml.m5.xlarge`, may hold dots."""
+    key: Key = ()
+    while words:
+        node, annotation = root.find(key), annotation_at(Pipeline, key)
+        if node and isinstance(node.value, list):
+            if not words[0].isdecimal() or int(words[0]) >= len(node.value):
+                raise ConfigError(
+                    f"{dotted(key)} is a list of {len(node.value)}; "
+                    "give a position, counting from 0, or set the whole list"
+                )
+            key, words = (*key, int(words[0])), words[1:]
+            continue
+        count = _name_length(node, item_of(annotation, dict), words)
+        key, words = (*key, ".".join(words[:count])), words[count:]
+    return key
+
+
+def _name_length(node: Node | None, item: Any, words: list[str]) -> int:
+    if item is None:
+        return 1
+    model = model_in(item)
+    for count in range(len(words), 0, -1):
+        child = node.child(".".join(words[:count])) if node else None
+        if child and (model or isinstance(child.value, dict | list)):
+            return count
+    fields = model.model_fields if model else {}
+    return next((at for at in range(1, len(words)) if words[at] in fields), len(words))
+
+
+def _put(root: Node, key: Key, value: Node) -> None:
+    node = root
+    for depth, step in enumerate(key):
+        annotation = annotation_at(Pipeline, key[:depth])
+        if node.value is None:
+            node.value, node.text = {}, None
+        elif isinstance(node.value, str) and model_in(annotation) is Channel:
+            node.value, node.text = {"source": Node(node.value, node.place)}, None
+        elif not isinstance(node.value, dict | list):
+            raise ConfigError(f"{dotted(key[:depth])} is one value and has no keys; set it itself")
+        if depth == len(key) - 1:
+            node.value[step] = value
+        elif node.child(step) is None:
+            node.value[step] = Node(None, value.place)
+        node = node.value[step]
