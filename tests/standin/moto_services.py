@@ -69,6 +69,10 @@ class Moto:
                 for backends in BackendDict._instances:
                     backends.pop(self.account, None)
             _accounts_in_use.discard(self.account)
+            if self._used and not _accounts_in_use:
+                from moto.core.model_instances import reset_model_data
+
+                reset_model_data()  # or moto keeps every object that it ever made
 
     def _forget_buckets(self) -> None:
         from moto.s3.models import s3_backends
@@ -152,12 +156,17 @@ class Moto:
                 raise AwsError("PreconditionFailed", "If-Match did not hold.", 412)
 
     def _forward(self, service: str, request: Request) -> Reply:
-        environ = {
-            f"HTTP_{name.upper().replace('-', '_')}": value
-            for name, value in request.headers.items()
+        from moto.core.request import PRESERVED_HEADER_NAMES_ENVIRON_KEY
+
+        names = {
+            f"HTTP_{name.upper().replace('-', '_')}": name
+            for name in request.headers
             if name not in ("content-type", "content-length")
         }
+        environ = {key: request.headers[name] for key, name in names.items()}
         environ |= {
+            # WSGI would turn the underscores in S3 metadata keys into hyphens.
+            PRESERVED_HEADER_NAMES_ENVIRON_KEY: {k: it for k, it in names.items() if "_" in it},
             "HTTP_X_MOTO_ACCOUNT_ID": self.account,
             "REQUEST_METHOD": request.method,
             "PATH_INFO": unquote(request.path, "latin-1"),

@@ -154,7 +154,12 @@ class Launch:
             **{f"hp_{key}": value for key, value in self._user.items()},
         }
         variables = {f"SM_{name.upper()}": _variable(value) for name, value in values.items()}
-        return variables | self._tf_config()
+        unprefixed = {
+            "CURRENT_HOST": self.host,
+            "SAGEMAKER_JOB_NAME": str(self._all.get("sagemaker_job_name", "")),
+            "SAGEMAKER_REGION": str(self._all.get("sagemaker_region", self._job.region.name)),
+        }
+        return variables | unprefixed | self._tf_config()
 
     def _tf_config(self) -> dict[str, str]:
         # The hosts share one network here, so each has a port of its own.
