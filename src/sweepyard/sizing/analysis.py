@@ -1,0 +1,128 @@
+"""The analyze step: what a run's jobs used, and what the next run should change."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from sweepyard.errors import AwsError, Unavailable
+from sweepyard.jobs.backend import HostUsage, JobRef
+from sweepyard.runs.record import Job, RunRecord, Trial
+from sweepyard.sizing.assess import Setup, assess
+from sweepyard.sizing.load import JobLoad, peak
+from sweepyard.sizing.results import Bakeoff, TrialLoad, Utilization
+from sweepyard.sizing.sharing import Work, sharing_saving, worker_cost
+
+if TYPE_CHECKING:
+    from sweepyard.runs.context import RunContext
+
+
+def analyze_run(run: "RunContext") -> Utilization:
+    """Safe to repeat. Metrics that cannot be read cost a warning, never the run."""
+    record, catalog = run.record, run.target.catalog
+    loads = _measure(run)
+    setup = _setup(run, loads)
+    result = assess(list(loads.values()), setup, catalog)
+    usage = {trial.key: _usage_of(trial, record, loads) for trial in record.trials}
+    result.trials = {key: _peaks(hosts) for key, hosts in usage.items() if hosts}
+    result.worker_cost = worker_cost(record)
+    if record.bakeoff is not None:
+        _defer_to(Bakeoff.model_validate(record.bakeoff), result, run)
+    elif loads and (instance := catalog.instance(setup.instance_type)):
+        work = _work(record, loads, [host for hosts in usage.values() for host in hosts])
+        if saving := sharing_saving(run.pipeline, instance, work):
+            result.savings.append(saving)
+    result.savings.sort(key=lambda saving: -saving.share)
+    return result
+
+
+def _measure(run: "RunContext") -> dict[str, JobLoad]:
+    """The jobs that trained. Evaluations and preloads say nothing about a trial's needs."""
+    billed = run.record.target == "aws"
+    ran = [
+        (job, JobRef(job.name, job.instance_type, job.instance_count, job.volume_gib, start, end))
+        for job in run.record.jobs.values()
+        if job.role in ("sweep", "bakeoff")
+        and (start := job.started_at) is not None
+        and (end := job.ended_at) is not None
+    ]
+    try:
+        usage = run.target.backend.usage([ref for _, ref in ran]) if ran else {}
+    except (AwsError, Unavailable) as error:
+        run.warn(f"The jobs' metrics could not be read, so there is no sizing advice. {error}")
+        usage = {}
+    return {job.name: _load(job, ref, usage.get(job.name, []), billed) for job, ref in ran}
+
+
+def _load(job: Job, ref: JobRef, hosts: Sequence[HostUsage], billed: bool) -> JobLoad:
+    return JobLoad(
+        name=job.name,
+        instance_type=job.instance_type,
+        instance_count=job.instance_count,
+        volume_gib=job.volume_gib,
+        duration_s=max(0.0, ref.ended_at - ref.started_at),
+        startup_s=max(0.0, (job.training_at or ref.started_at) - ref.started_at),
+        cost_usd=job.cost_usd,
+        hosts=hosts,
+        # A local job ran out of this machine's memory, not the instance's.
+        out_of_memory=billed and job.cause == "memory",
+    )
+
+
+def _setup(run: "RunContext", loads: dict[str, JobLoad]) -> Setup:
+    training, staged = run.pipeline.training, run.record.staged
+    used = [load.instance_type for load in loads.values()]
+    stood_in = used and training.instance_type not in used
+    copied = sum(
+        channel.size_bytes / (training.instance_count if channel.input.sharded else 1)
+        for channel in (staged.channels.values() if staged else ())
+        if channel.input.mode == "File"
+    )
+    return Setup(
+        instance_type=max(used, key=used.count) if stood_in else training.instance_type,
+        volume_gib=training.volume_gib,
+        billed=run.record.target == "aws",
+        data_gib=copied / 2**30,
+    )
+
+
+def _usage_of(trial: Trial, record: RunRecord, loads: dict[str, JobLoad]) -> Sequence[HostUsage]:
+    if trial.usage:
+        return [trial.usage]
+    own = [name for name in trial.job_names if name in loads and not record.jobs[name].worker_slots]
+    return [host for name in own for host in loads[name].hosts]
+
+
+def _peaks(hosts: Sequence[HostUsage]) -> TrialLoad:
+    return TrialLoad(
+        vcpus_peak=peak(hosts, "vcpus"),
+        memory_gib_peak=peak(hosts, "memory_gib"),
+        gpus_peak=peak(hosts, "gpus"),
+    )
+
+
+def _work(record: RunRecord, loads: dict[str, JobLoad], usage: Sequence[HostUsage]) -> Work:
+    jobs = list(loads.values())
+    if any(record.jobs[name].worker_slots for name in loads):
+        trials_s = [t.ended_at - t.started_at for t in record.trials if t.started_at and t.ended_at]
+    else:
+        trials_s = [job.duration_s - job.startup_s for job in jobs]
+    return Work(
+        trials_s=trials_s,
+        usage=usage,
+        startup_s=fmean(job.startup_s for job in jobs),
+        instance_s=sum(job.duration_s + record.jobs[job.name].warm_s for job in jobs),
+        cost_usd=sum(job.cost_usd for job in jobs) if record.target == "aws" else None,
+    )
+
+
+def _defer_to(bakeoff: Bakeoff, result: Utilization, run: "RunContext") -> None:
+    """Where types were raced, the measured result replaces the estimate."""
+    winner = bakeoff.winner
+    if winner is None or len({variant.instance_type for variant in bakeoff.variants}) < 2:
+        return
+    instance = run.target.catalog.instance(winner.instance_type)
+    if instance is None or instance.nvme_gb:
+        result.recommended_volume_gib = None
+    result.recommended_instance_type = winner.instance_type
+    result.summary = f"The bake-off chose {winner.instance_type}."
+    result.changes, result.savings, result.cautions, result.alternatives = [], [], [], []

@@ -1,0 +1,200 @@
+"""From what jobs used to what the next run should use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sweepyard.catalog import Catalog, Instance
+from sweepyard.sizing import advice
+from sweepyard.sizing.bottlenecks import find_bottlenecks
+from sweepyard.sizing.load import MIN_POINTS, JobLoad, Series, hosts_of, mean, peak
+from sweepyard.sizing.results import Change, Resource, Saving, Utilization
+from sweepyard.sizing.wording import amount, rate
+
+#: EBS costs so little beside an instance that a smaller surplus is not worth an edit.
+SURPLUS_VOLUME_GIB = 100
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the jobs asked for, and so what advice is relative to."""
+
+    instance_type: str
+    volume_gib: int
+    billed: bool = True  # False for local jobs, which only stood in for the instance
+    data_gib: float = 0.0  # what File mode copies to each host
+
+
+def assess(jobs: Sequence[JobLoad], setup: Setup, catalog: Catalog) -> Utilization:
+    """Peaks, bottlenecks and advice. Where the jobs do not support advice, it says why."""
+    hosts = hosts_of(jobs)
+    current, price = catalog.instance(setup.instance_type), catalog.price(setup.instance_type)
+    result = Utilization(
+        vcpus_peak=peak(hosts, "vcpus"),
+        memory_gib_peak=peak(hosts, "memory_gib"),
+        disk_gib_peak=peak(hosts, "disk_gib"),
+        gpus_peak=peak(hosts, "gpus"),
+        gpu_memory_gib_peak=peak(hosts, "gpu_memory_gib"),
+        instance_type=setup.instance_type,
+        usd_per_hour=price.usd_per_hour if price else None,
+        price_source=price.source if price else None,
+        resources=_resources(jobs, current, setup.volume_gib),
+        jobs_measured=sum(job.measured for job in jobs),
+    )
+    if current is None:
+        result.summary = f"Not enough evidence: the size of {setup.instance_type} is not known."
+        return result
+    own = [job for job in jobs if job.instance_type == current.type]
+    result.findings = find_bottlenecks(own, current, setup.billed)
+    if gap := _missing_evidence(jobs, current, setup.billed):
+        result.summary = f"Not enough evidence: {gap}."
+        if any(job.out_of_memory for job in own):
+            _advise_more_memory(result, current, catalog)
+        return result
+    result.enough_evidence = True
+    _advise(result, jobs, setup, current, catalog)
+    return result
+
+
+def _resources(jobs: Sequence[JobLoad], instance: Instance | None, volume: int) -> list[Resource]:
+    hosts = hosts_of(jobs)
+    has = instance or Instance("", 0, 0)
+    rows: list[tuple[str, str, Series, float]] = [
+        ("CPU", "vCPUs", "vcpus", has.vcpus),
+        ("Memory", "GiB", "memory_gib", has.memory_gib),
+        ("GPU", "GPUs", "gpus", has.gpus),
+        ("GPU memory", "GiB", "gpu_memory_gib", has.gpus * has.gpu_memory_gib),
+        ("Disk", "GiB", "disk_gib", has.disk_gib(volume)),
+    ]
+    return [
+        Resource(
+            name=name, unit=unit, mean=mean(hosts, series) or 0.0, peak=top, capacity=size or None
+        )
+        for name, unit, series, size in rows
+        if (top := peak(hosts, series)) is not None
+    ]
+
+
+def _missing_evidence(jobs: Sequence[JobLoad], current: Instance, billed: bool) -> str | None:
+    if not jobs:
+        return "no job ran"
+    if not any(job.measured for job in jobs):
+        subject = "the job" if len(jobs) == 1 else "every job"
+        if not billed:
+            return f"{subject} ended too soon to be measured"
+        if max(job.duration_s - job.startup_s for job in jobs) < (MIN_POINTS + 1) * 60:
+            return (
+                f"{subject} was too short. CloudWatch takes one point a minute, "
+                f"and advice needs {MIN_POINTS}"
+            )
+        return "CloudWatch has too few points. They arrive minutes late, and expire in 15 months"
+    if advice.has_own_accelerator(current):
+        return f"the accelerators of {current.type} report no load"
+    if current.gpus and peak(hosts_of(job for job in jobs if job.measured), "gpus") is None:
+        return f"{current.type} has a GPU, and no GPU was measured"
+    return None
+
+
+def _advise_more_memory(result: Utilization, current: Instance, catalog: Catalog) -> None:
+    """Running out is evidence enough, however short the job."""
+    if roomier := advice.roomier_type(catalog, current.type):
+        result.recommended_instance_type = roomier
+        result.summary = f"Use {roomier}: {current.type} ran out of memory."
+        result.cautions.append("How much it needs was not measured; this is the next size up.")
+        result.changes.append(_set("instance_type", roomier))
+
+
+def _advise(
+    result: Utilization, jobs: Sequence[JobLoad], setup: Setup, current: Instance, catalog: Catalog
+) -> None:
+    # A local job may read its data in place, and an instance must hold a copy.
+    disk = result.disk_gib_peak
+    if disk is not None and not setup.billed:
+        disk = max(disk, setup.data_gib)
+    need = advice.need_of(jobs, current, {finding.kind for finding in result.findings}, disk)
+    chosen = advice.choose(catalog, need, current)
+    if chosen is None:
+        result.summary = (
+            f"No type with a known price fits: each host needs {amount(need.vcpus)} vCPUs and "
+            f"{amount(need.memory_gib)} GiB. Spread the work, or add a price to aws.prices."
+        )
+        return
+    result.recommended_instance_type = chosen.type
+    result.alternatives = advice.alternatives(catalog, need, current, chosen)
+    if chosen == current:
+        result.summary = f"Keep what you have: no clearly cheaper type than {current.type} fits."
+    else:
+        result.summary = (
+            f"Use {chosen.type} ({_size(chosen)}): {_why(need, current, chosen, catalog)}."
+        )
+        result.changes.append(_set("instance_type", chosen.type))
+        result.cautions += _cautions(current, chosen, setup.billed)
+    _advise_volume(result, disk, setup.volume_gib, current, chosen)
+    share = advice.cheaper_by(catalog, current, chosen) or 0.0
+    if share > 0:
+        spent = sum(job.cost_usd for job in jobs if job.instance_type == current.type)
+        result.savings.append(
+            Saving(
+                kind="instance_type",
+                title=f"Use {chosen.type} instead of {current.type}",
+                share=share,
+                usd=share * spent if setup.billed else None,
+                basis="Assumes that the jobs take as long there."
+                if setup.billed
+                else "Compares hourly prices for the load measured on this machine.",
+                changes=list(result.changes),
+            )
+        )
+
+
+def _advise_volume(
+    result: Utilization, disk_gib: float | None, volume: int, current: Instance, chosen: Instance
+) -> None:
+    if chosen.nvme_gb or disk_gib is None:
+        return
+    advised = advice.volume_for(disk_gib)
+    cramped = disk_gib * advice.HEADROOM > volume
+    result.recommended_volume_gib = advised if cramped or current.nvme_gb else min(advised, volume)
+    if cramped or volume - advised >= SURPLUS_VOLUME_GIB:
+        result.changes.append(_set("volume_gib", advised))
+
+
+def _size(instance: Instance) -> str:
+    gpus = f", {instance.gpus} x {instance.gpu_model}" if instance.gpus else ""
+    return f"{instance.vcpus} vCPUs, {amount(instance.memory_gib)} GiB{gpus}"
+
+
+def _why(need: advice.Need, current: Instance, chosen: Instance, catalog: Catalog) -> str:
+    if need.memory_gib > current.memory_gib:
+        reason = f"{current.type} has too little memory"
+    elif need.vcpus > current.vcpus:
+        reason = f"{current.type} has too few vCPUs to feed its GPU"
+    elif current.nvme_gb and need.disk_gib > current.disk_gib(0):
+        reason = f"{current.type} has too little disk"
+    else:
+        reason = "the load fits with headroom"
+    old, new = catalog.price(current.type), catalog.price(chosen.type)
+    if old and new:
+        return f"{reason}, at {rate(new.usd_per_hour)} an hour against {rate(old.usd_per_hour)}"
+    return reason
+
+
+def _cautions(current: Instance, chosen: Instance, billed: bool) -> list[str]:
+    cautions = []
+    if current.retired:
+        cautions.append(f"{current.type} is retired.")
+    if chosen.gpus and chosen.gpu_model != current.gpu_model:
+        cautions.append(
+            f"Another GPU ({chosen.gpu_model} for {current.gpu_model}) may be slower for this "
+            "model, so confirm it with a bake-off."
+        )
+    if current.gpus and not chosen.gpus:
+        cautions.append("An image of your own must be able to start without a GPU.")
+    if not billed:
+        cautions.append(
+            "Measured on this machine: a script that takes every core it finds may want more on AWS."
+        )
+    return cautions
+
+
+def _set(key: str, value: int | str) -> Change:
+    return Change(section="training", key=key, value=value)

@@ -1,0 +1,66 @@
+"""What jobs used, reduced to the few figures that advice rests on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+from sweepyard.jobs.backend import HostUsage
+
+Series = Literal["vcpus", "memory_gib", "disk_gib", "gpus", "gpu_memory_gib"]
+
+#: With fewer points than this, a job's load is mostly its start-up.
+MIN_POINTS = 3
+#: CloudWatch's finest period. Older points are merged into longer ones.
+MINUTE_S = 60
+#: Below this share of one GPU, nothing is computing on it.
+GPU_IDLE = 0.05
+
+
+@dataclass(frozen=True)
+class JobLoad:
+    """One job: what it ran on, what it cost and what each host used."""
+
+    name: str
+    instance_type: str
+    instance_count: int
+    volume_gib: int
+    duration_s: float
+    startup_s: float  # billed before the script started
+    cost_usd: float
+    hosts: Sequence[HostUsage] = ()
+    out_of_memory: bool = False
+
+    @property
+    def measured(self) -> bool:
+        """Whether there is enough of it to size an instance by."""
+        return any(self._covers(host) for host in self.hosts)
+
+    def _covers(self, host: HostUsage) -> bool:
+        points = min(len(host.vcpus), len(host.memory_gib))
+        if host.period_s > MINUTE_S:
+            return points > 0 and self.duration_s - self.startup_s >= MIN_POINTS * MINUTE_S
+        return points >= MIN_POINTS
+
+
+def hosts_of(jobs: Iterable[JobLoad]) -> list[HostUsage]:
+    return [host for job in jobs for host in job.hosts]
+
+
+def peak(hosts: Iterable[HostUsage], series: Series) -> float | None:
+    return max((point for host in hosts for point in getattr(host, series)), default=None)
+
+
+def mean(hosts: Iterable[HostUsage], series: Series) -> float | None:
+    points = [point for host in hosts for point in getattr(host, series)]
+    return fmean(points) if points else None
+
+
+def gpus_at_work(hosts: Iterable[HostUsage]) -> float:
+    """Mean GPU load from each host's first use of one to its last, so set-up does not count."""
+    points: list[float] = []
+    for host in hosts:
+        used = [index for index, point in enumerate(host.gpus) if point >= GPU_IDLE]
+        if used:
+            points += host.gpus[used[0] : used[-1] + 1]
+    return fmean(points) if points else 0.0

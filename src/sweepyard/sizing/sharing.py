@@ -1,0 +1,133 @@
+"""Many trials in one job: what it cost where it was on, and would save where it was off."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from sweepyard.catalog import Instance
+from sweepyard.jobs.backend import HostUsage
+from sweepyard.runs.record import RunRecord
+from sweepyard.sizing.advice import HEADROOM
+from sweepyard.sizing.load import MIN_POINTS, peak
+from sweepyard.sizing.results import Change, Saving, WorkerCost
+from sweepyard.sizing.wording import count
+from sweepyard.spec.pipeline import Pipeline
+
+#: Trials side by side share caches and cores, so each is assumed to run this much longer.
+SLOWDOWN = 1.25
+#: The estimate is too rough to promise less.
+WORTH_SHARING = 0.15
+#: One busy thread reads a little over one vCPU.
+_CPU_SLACK = 1.1
+
+
+@dataclass(frozen=True)
+class Work:
+    """A sweep as it ran."""
+
+    trials_s: Sequence[float]  # each trial's own time, in the order they started
+    usage: Sequence[HostUsage]  # each trial's own
+    startup_s: float  # for one job
+    instance_s: float  # all that was paid for
+    cost_usd: float | None  # None for a local run
+
+
+def worker_cost(record: RunRecord) -> WorkerCost | None:
+    workers = [job for job in record.jobs.values() if job.worker_slots and job.state != "void"]
+    if not workers:
+        return None
+    names = {job.name for job in workers}
+    in_trials = sum(t.cost_usd for t in record.trials if names.intersection(t.job_names))
+    idle = max(0.0, sum(job.cost_usd for job in workers) - in_trials)
+    return WorkerCost(workers=len(workers), trials_usd=in_trials, idle_usd=idle)
+
+
+def sharing_saving(pipeline: Pipeline, instance: Instance, work: Work) -> Saving | None:
+    """What reuse and packing would save; None where they are on, cannot work or would not pay."""
+    if len(work.trials_s) < 2 or not work.instance_s or not _could_share(pipeline):
+        return None
+    at_once = min(pipeline.sweep.max_parallel, len(work.trials_s))
+    most = min(at_once, _trials_that_fit(work.usage, instance))
+    if work.cost_usd is None:
+        # Local seconds say nothing about start-up on AWS, so only the load can count.
+        used = {n: math.ceil(at_once / n) / at_once * _slowdown(n) for n in range(1, most + 1)}
+    else:
+        used = {n: _replay(work, at_once, n) / work.instance_s for n in range(1, most + 1)}
+    slots = min(used, key=lambda n: used[n])
+    share = 1 - used[slots]
+    if share < WORTH_SHARING or (slots == 1 and pipeline.sweep.packed):
+        return None
+    if slots == 1:
+        title = "Reuse instances from trial to trial"
+        change = Change(section="sweep", key="reuse_instances", value=True)
+    else:
+        title = f"Run {slots} trials side by side on each {instance.type}"
+        change = Change(section="sweep", key="trials_per_instance", value=slots)
+    basis = (
+        "From the load measured on this machine, not from its timings"
+        if work.cost_usd is None
+        else f"From replaying these trials on {count(math.ceil(at_once / slots), 'instance')}"
+    )
+    slower = f"; assumes that each runs {SLOWDOWN:g} times as long" if slots > 1 else ""
+    return Saving(
+        kind="packing",
+        title=title,
+        share=share,
+        usd=None if work.cost_usd is None else share * work.cost_usd,
+        basis=f"{basis}{slower}.",
+        changes=[change],
+    )
+
+
+def _could_share(pipeline: Pipeline) -> bool:
+    training, data = pipeline.training, pipeline.data
+    return (
+        pipeline.sweep.trials_per_instance == 1
+        and training.entry_point is not None
+        and training.algorithm is None
+        and training.instance_count == 1
+        and training.distribution == "none"
+        and all(data.mode_of(name) != "Pipe" for name in data.channels)
+    )
+
+
+def _trials_that_fit(usage: Sequence[HostUsage], instance: Instance) -> int:
+    """By the hungriest trial: its usual CPU and GPU load, and its peak memory."""
+    measured = [host for host in usage if len(host.vcpus) >= MIN_POINTS and host.memory_gib]
+    if not measured:
+        return 1
+    # A trial that got less than a core was probably waiting for one.
+    vcpus = max(1.0, *(median(host.vcpus) / _CPU_SLACK for host in measured))
+    wants = [
+        (instance.vcpus, vcpus),
+        (instance.memory_gib, (peak(usage, "memory_gib") or 0.0) * HEADROOM),
+    ]
+    if instance.gpus:
+        loads = [fmean(host.gpus) for host in measured if host.gpus]
+        held = peak(usage, "gpu_memory_gib")
+        if not loads or held is None:
+            return 1
+        wants.append((instance.gpus, max(loads)))
+        # A trial's memory cannot be spread over GPUs that other trials leave part of.
+        on_each = max(1, int(instance.gpu_memory_gib / max(held * HEADROOM, 0.1)))
+        spans = max(1, math.ceil(held / instance.gpu_memory_gib))
+        wants.append((on_each * instance.gpus, spans))
+    return max(1, min(int(has / want) for has, want in wants if want))
+
+
+def _slowdown(slots: int) -> float:
+    return SLOWDOWN if slots > 1 else 1.0
+
+
+def _replay(work: Work, at_once: int, slots: int) -> float:
+    """Instance seconds if each trial took the first free slot, and a worker ended with its last."""
+    free = [(work.startup_s, slot // slots) for slot in range(at_once)]
+    ends: dict[int, float] = {}
+    for seconds in work.trials_s:
+        start, worker = heapq.heappop(free)
+        end = start + seconds * _slowdown(slots)
+        ends[worker] = max(end, ends.get(worker, 0.0))
+        heapq.heappush(free, (end, worker))
+    return sum(ends.values())

@@ -1,0 +1,141 @@
+"""Figures and advice in plain text, the same on the terminal, the report and the Prefect UI."""
+
+from collections.abc import Sequence
+
+from sweepyard.sizing.results import Bakeoff, Change, Resource, Saving, Utilization, Variant
+
+PRICE_SOURCES = {
+    "override": "your price from aws.prices",
+    "pricing-api": "AWS's list price for the region",
+    "catalog": "an estimate from the bundled catalog",
+}
+
+
+def amount(value: float) -> str:
+    """About three figures, without a trailing zero."""
+    if 0 < value < 0.005:
+        return "<0.01"
+    text = f"{value:,.{0 if value >= 100 else 1 if value >= 1 else 2}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def usd(value: float) -> str:
+    if 0 < value < 0.00005:
+        return "<$0.0001"
+    return f"${value:,.{4 if 0 < value < 0.1 else 2}f}"
+
+
+def rate(usd_per_hour: float) -> str:
+    return f"${usd_per_hour:,.3f}".removesuffix("0")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{seconds:.1f} s"
+    if seconds < 119.5:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if not hours:
+        return f"{seconds / 60:.1f}".removesuffix(".0") + " min"
+    return f"{hours:,} h {minutes} min" if minutes else f"{hours:,} h"
+
+
+def use_of(resource: Resource) -> str:
+    """As in `2.8 of 61 GiB`."""
+    of = f" of {amount(resource.capacity)}" if resource.capacity else ""
+    return f"{amount(resource.peak)}{of} {resource.unit}"
+
+
+def saving_size(saving: Saving) -> str:
+    if saving.usd is not None:
+        return f"about {usd(saving.usd)} ({saving.share:.0%}) less"
+    if saving.kind == "instance_type":
+        return f"{saving.share:.0%} less for each hour"
+    return f"about {saving.share:.0%} fewer instance hours"
+
+
+def volume_advice(utilization: Utilization) -> str | None:
+    volume = utilization.recommended_volume_gib
+    return f"A volume of {volume} GiB is enough." if volume else None
+
+
+def change_lines(changes: Sequence[Change]) -> list[str]:
+    """The changes as they stand in a pipeline file."""
+    lines = []
+    for section in dict.fromkeys(change.section for change in changes):
+        lines.append(f"{section}:")
+        lines += [f"  {change.line}" for change in changes if change.section == section]
+    return lines
+
+
+def closing_lines(changes: Sequence[Change]) -> list[str]:
+    if not changes:
+        return []
+    return ["Change this in the pipeline file:", *(f"  {line}" for line in change_lines(changes))]
+
+
+def utilization_lines(utilization: Utilization) -> list[str]:
+    """Peaks, findings and advice. It ends with the lines to change, if there are any."""
+    lines = []
+    if utilization.resources:
+        peaks = ", ".join(f"{each.name} {use_of(each)}" for each in utilization.resources)
+        lines.append(f"Peak use of one {utilization.instance_type}: {peaks}.")
+    if cost := utilization.worker_cost:
+        lines.append(
+            f"{count(cost.workers, 'worker')}: {usd(cost.trials_usd)} in trials, "
+            f"{usd(cost.idle_usd)} idle."
+        )
+    lines += [f"{each.title}. {each.evidence} {each.remedy}" for each in utilization.findings]
+    advice = [utilization.summary, volume_advice(utilization), *utilization.cautions]
+    lines.append(" ".join(filter(None, advice)))
+    changes = utilization.changes
+    for index, saving in enumerate(utilization.savings):
+        if saving.kind == "packing":
+            # Packing fills the current type, so it and a smaller type are alternatives.
+            lead = "Or, for the larger saving: " if changes and not index else ""
+            lines.append(
+                f"{lead or ('Or: ' if changes else '')}{saving.title} "
+                f"(sweep.{saving.changes[0].line}): {saving_size(saving)}, estimated."
+            )
+        elif saving.usd is not None:
+            lines.append(f"Estimated cost there: {saving_size(saving)}. {saving.basis}")
+    return lines + closing_lines(first_changes(utilization))
+
+
+def first_changes(utilization: Utilization) -> list[Change]:
+    """What to change first: a type that is too small, else whatever saves most."""
+    resized = any(change.key == "instance_type" for change in utilization.changes)
+    saves = any(saving.kind == "instance_type" for saving in utilization.savings)
+    if not utilization.savings or (resized and not saves):
+        return utilization.changes
+    best = utilization.savings[0]
+    return best.changes if resized else [*utilization.changes, *best.changes]
+
+
+def bakeoff_table(bakeoff: Bakeoff) -> tuple[list[str], list[list[str]]]:
+    """A header and a row for each variant, in the bake-off's order."""
+    scaled = any(variant.speedup for variant in bakeoff.variants)
+    header = ["Instance", "Hosts", "Mode", "Cost", "Time"]
+    header += ["Speed-up", "Efficiency"] if scaled else []
+    rows = []
+    for each in bakeoff.variants:
+        row = [each.instance_type, str(each.instance_count), each.input_mode]
+        row.append("" if each.cost_usd is None else usd(each.cost_usd))
+        row.append("" if each.duration_s is None else duration(each.duration_s))
+        if scaled:
+            row.append(f"{each.speedup:.2f}x" if each.speedup else "")
+            row.append(f"{each.efficiency:.0%}" if each.efficiency else "")
+        rows.append([*row, _outcome(each)])
+    return [*header, "Result"], rows
+
+
+def _outcome(variant: Variant) -> str:
+    if variant.cost_rank is None:
+        return variant.status
+    cost = "cheapest" if variant.cost_rank == 1 else f"#{variant.cost_rank} by cost"
+    time = "fastest" if variant.time_rank == 1 else f"#{variant.time_rank} by time"
+    return f"{cost}, {time}{', too late' if variant.meets_deadline is False else ''}"
