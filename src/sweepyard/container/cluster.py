@@ -1,0 +1,110 @@
+"""How each host joins a distributed job: torchrun's options, and TensorFlow's `TF_CONFIG`."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Mapping, NamedTuple, Sequence
+
+from . import contract
+
+#: The hyperparameters that make AWS's images launch a distribution.
+SWITCHES = {
+    "torch": "sagemaker_torch_distributed_enabled",
+    "tf_multi_worker": "sagemaker_multi_worker_mirrored_strategy_enabled",
+    "mpi": "sagemaker_mpi_enabled",
+}
+#: Set where hosts share one machine: free ports, as a JSON list of `ports_needed` numbers.
+PORTS_VARIABLE = "SWEEPYARD_PORTS"
+#: Set where the hosts' names do not resolve: the address of them all.
+ADDRESS_VARIABLE = "SWEEPYARD_ADDRESS"
+#: AWS's toolkit uses this port for torchrun.
+_FIRST_PORT = 7777
+
+
+def switched_on(hyperparameters: Mapping[str, str]) -> str | None:
+    """The distribution that a request asks of AWS's image."""
+    values = contract.decode(hyperparameters)
+    return next((name for name, switch in SWITCHES.items() if values.get(switch)), None)
+
+
+def ports_needed(host_count: int) -> int:
+    """One for the leader, then a worker's and a parameter server's for each host."""
+    return 1 + 2 * host_count
+
+
+class Cluster(NamedTuple):
+    """A job's hosts, as one of them sees them."""
+
+    addresses: list[str]
+    rank: int
+    ports: Sequence[int]
+    gpus: int
+
+    @classmethod
+    def of(cls, environ: Mapping[str, str]) -> Cluster:
+        hosts = json.loads(environ["SM_HOSTS"])
+        fixed = range(_FIRST_PORT, _FIRST_PORT + ports_needed(len(hosts)))
+        return cls(
+            addresses=[environ.get(ADDRESS_VARIABLE, host) for host in hosts],
+            rank=hosts.index(environ["SM_CURRENT_HOST"]),
+            ports=json.loads(environ[PORTS_VARIABLE]) if PORTS_VARIABLE in environ else fixed,
+            gpus=int(environ["SM_NUM_GPUS"]),
+        )
+
+    @property
+    def leader(self) -> tuple[str, int]:
+        return self.addresses[0], self.ports[0]
+
+    def torchrun(self, python: str) -> list[str]:
+        """What stands before the script's name: a process for each GPU, or one without any."""
+        address, port = self.leader
+        return [
+            python,
+            "-m",
+            "torch.distributed.run",
+            f"--nnodes={len(self.addresses)}",
+            f"--node_rank={self.rank}",
+            f"--nproc_per_node={max(self.gpus, 1)}",
+            f"--master_addr={address}",
+            f"--master_port={port}",
+        ]
+
+    def multi_worker_config(self) -> str:
+        return _tf_config({"worker": self._endpoints(1)}, "worker", self.rank)
+
+    def parameter_server_config(self, role: str) -> str:
+        """`TF_CONFIG` for this host's `worker` or `ps`, or for the `chief` on the first host."""
+        roles = {
+            "chief": ["{}:{}".format(*self.leader)],
+            "worker": self._endpoints(1),
+            "ps": self._endpoints(2),
+        }
+        return _tf_config(roles, role, self.rank)
+
+    def _endpoints(self, offset: int) -> list[str]:
+        return [f"{host}:{port}" for host, port in zip(self.addresses, self.ports[offset::2])]
+
+
+def prepare(
+    distribution: str | None, python: str, code_dir: str, environ: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """The command and environment that start this host's part, given its `SM_*` variables."""
+    starter = [python]
+    env = dict(environ)
+    entry_point = env["SM_USER_ENTRY_POINT"]
+    words = json.loads(env["SM_USER_ARGS"])
+    if distribution == "torch":
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            env.setdefault(name, env["SM_NETWORK_INTERFACE_NAME"])
+        # Without "--", torchrun takes a script's `--log` or `--r` for one of its own options.
+        return [*Cluster.of(env).torchrun(python), "--", entry_point, *words], env
+    if distribution == "tf_multi_worker":
+        env["TF_CONFIG"] = Cluster.of(env).multi_worker_config()
+    if distribution == "mpi":
+        starter += ["-m", "mpi4py"]  # an exception then ends all ranks, where it would hang them
+    return contract.script_command(starter, code_dir, entry_point, words), env
+
+
+def _tf_config(roles: dict[str, list[str]], role: str, index: int) -> str:
+    config: dict[str, Any] = {"cluster": roles, "task": {"type": role, "index": index}}
+    return json.dumps({**config, "environment": "cloud"})

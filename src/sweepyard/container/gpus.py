@@ -1,0 +1,75 @@
+"""NVIDIA GPUs and their load, through `nvidia-smi`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from typing import Collection, NamedTuple
+
+
+class Gpu(NamedTuple):
+    id: str  # as CUDA_VISIBLE_DEVICES takes it
+    uuid: str
+    busy: float  # 0 to 1
+    used_gib: float
+    total_gib: float
+
+
+def visible_gpus() -> list[Gpu]:
+    """The GPUs that this process may use, with their load now. Empty without a driver."""
+    rows = _query("--query-gpu=index,uuid,utilization.gpu,memory.used,memory.total", 5)
+    gpus = [
+        Gpu(index, uuid, _number(busy) / 100, _number(used) / 1024, _number(total) / 1024)
+        for index, uuid, busy, used, total in rows
+    ]
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if allowed is None:
+        return gpus
+    names = [name.strip() for name in allowed.split(",")]
+    return [
+        gpu
+        for name in names
+        for gpu in gpus
+        if name == gpu.id or (name.startswith("GPU-") and gpu.uuid.startswith(name))
+    ]
+
+
+def load_of(pids: Collection[int], gpus: list[Gpu]) -> tuple[float, float]:
+    """How many of `gpus` these processes keep busy, and the GiB that they hold there.
+
+    The driver gives load by GPU, so each is split evenly among the processes on it. In a
+    container it names processes that cannot be seen from inside; then the whole GPU counts.
+    """
+    apps = _query("--query-compute-apps=pid,gpu_uuid,used_memory", 3)
+    busy = used_gib = 0.0
+    for gpu in gpus:
+        users = {int(_number(pid)): _number(used) for pid, uuid, used in apps if uuid == gpu.uuid}
+        ours = [used for pid, used in users.items() if pid in pids]
+        if ours:
+            busy += gpu.busy * len(ours) / len(users)
+            used_gib += sum(ours) / 1024 or gpu.used_gib
+        elif not any(os.path.exists(f"/proc/{pid}") for pid in users):
+            busy += gpu.busy
+            used_gib += gpu.used_gib
+    return busy, used_gib
+
+
+def _query(option: str, columns: int) -> list[list[str]]:
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return []
+    command = [program, option, "--format=csv,noheader,nounits"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    rows = [[cell.strip() for cell in line.split(",")] for line in done.stdout.splitlines()]
+    return [row for row in rows if len(row) == columns]
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:  # "[N/A]"
+        return 0.0

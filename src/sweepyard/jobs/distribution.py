@@ -1,0 +1,244 @@
+"""Several hosts for one trial: what is refused, and how each distribution is launched.
+
+AWS's own switches are used where they work. Our launcher takes the script's place, on both
+targets, where they do not, and where an image's toolkit would mangle an argument.
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweepyard.container import contract
+from sweepyard.container.cluster import SWITCHES
+from sweepyard.errors import Findings
+from sweepyard.jobs.backend import Request
+from sweepyard.jobs.spec import JobSpec, Site
+from sweepyard.spec.sweep import Dimension
+from sweepyard.spec.training import Training
+
+if TYPE_CHECKING:
+    from sweepyard.spec.pipeline import Pipeline
+    from sweepyard.target import Target
+
+#: At the bundle's root, because the XGBoost image runs its entry point as a module.
+LAUNCHER = "sweepyard_launch.py"
+#: What `sweepyard.container` is called inside a bundle.
+PACKAGE = "sweepyard_container"
+
+#: The frameworks whose images can run each distribution.
+_FRAMEWORKS = {
+    "torch": ("pytorch",),
+    "tf_multi_worker": ("tensorflow",),
+    "tf_parameter_server": ("tensorflow",),
+    "mpi": ("pytorch", "tensorflow"),
+}
+_ONE_HOST_ALGORITHMS = ("lda", "object2vec", "semantic-segmentation", "seq2seq")
+#: The first framework versions whose images know a switch.
+_SWITCH_SINCE = {"torch": (2, 0), "tf_multi_worker": (2, 9)}
+#: Calls by which a script takes its own part of the data.
+_SELF_SHARDING = re.compile(r"DistributedSampler|\.shard\(|split_dataset_by_node")
+
+
+def apply(request: Request, spec: JobSpec, site: Site) -> Request:
+    """The request with its distribution's switch or our launcher. The same on both targets."""
+    if spec.code is None:
+        return request
+    training = spec.training
+    distribution = training.distribution
+    values = dict(request["HyperParameters"])
+    fragile = [
+        key
+        for key, value in contract.decode(values).items()
+        if contract.is_for_script(key) and _is_fragile(training, key, value)
+    ]
+    launched = bool(fragile) or not _is_plain_name(spec.code.entry_point)
+    if distribution == "mpi" or (not launched and _switch_works(training)):
+        values[SWITCHES[distribution]] = "true"
+    elif distribution in _FRAMEWORKS:
+        values[contract.LAUNCHED_DISTRIBUTION] = json.dumps(distribution)
+        launched = True
+    if launched:
+        values[contract.LAUNCHED_PROGRAM] = values[contract.PROGRAM]
+        values[contract.PROGRAM] = json.dumps(LAUNCHER)
+        for key in fragile:
+            values[contract.SHIELDED + key] = values.pop(key)
+    return {**request, "HyperParameters": values}
+
+
+def support_files(
+    training: Training, space: Mapping[str, Dimension] | None = None
+) -> dict[str, bytes]:
+    """What the training bundle must hold for any trial of `space`, by path in the bundle."""
+    if training.entry_point is None or training.code_dir is None:
+        return {}
+    settings: list[tuple[str, Any]] = list(training.hyperparameters.items())
+    for key, dimension in (space or {}).items():
+        settings += [(key, choice) for choice in dimension.choices or [0]]
+    script = Path(training.entry_point)
+    inside = script.is_relative_to(training.code_dir)
+    name = script.relative_to(training.code_dir).as_posix() if inside else script.name
+    if (
+        training.distribution not in _FRAMEWORKS
+        and _is_plain_name(name)
+        and not any(_is_fragile(training, key, value) for key, value in settings)
+    ):
+        return {}
+    return {
+        LAUNCHER: f"from {PACKAGE}.launcher import main\n\nmain()\n".encode(),
+        **container_files("cluster", "contract", "launcher"),
+    }
+
+
+def container_files(*modules: str) -> dict[str, bytes]:
+    """These modules of `sweepyard.container` as a bundle's package, by path in the bundle."""
+    source = resources.files("sweepyard.container")
+    return {
+        f"{PACKAGE}/{module}.py": (source / f"{module}.py").read_bytes()
+        for module in ("__init__", *modules)
+    }
+
+
+def _is_fragile(training: Training, key: str, value: Any) -> bool:
+    """Whether the image's toolkit might not deliver this hyperparameter as it is.
+
+    Before 5.1.4, the toolkit joins the command with spaces and hands it to a shell when asked to
+    capture errors, as the PyTorch and TensorFlow images do. Otherwise it only strips double
+    quotes from the last argument. https://github.com/aws/sagemaker-training-toolkit/issues/128
+    """
+    words = contract.arguments({key: value})
+    if training.image_uri or training.framework in ("pytorch", "tensorflow"):
+        return any(shlex.quote(word) != word for word in words)
+    return words[1] != words[1].strip('"')
+
+
+def _is_plain_name(entry_point: str) -> bool:
+    """Toolkit 5.1.4 refuses any other name, and older ones hand it to a shell."""
+    return re.fullmatch(r"[A-Za-z0-9._][A-Za-z0-9._+/-]*", entry_point) is not None
+
+
+def _switch_works(training: Training) -> bool:
+    since = _SWITCH_SINCE.get(training.distribution)
+    if since is None or training.image_uri:  # the switches live in AWS's framework images
+        return False
+    version = tuple(int(part) for part in re.findall(r"\d+", training.framework_version or ""))
+    if version and version < since:
+        return False
+    # AWS supports its torchrun switch on GPU and Trainium instances only.
+    return training.distribution != "torch" or all(
+        re.match(r"ml\.(g|p|trn)\d", name) for name in training.instance_types
+    )
+
+
+def check(pipeline: "Pipeline", target: "Target") -> Findings:
+    """Refuse hosts that would repeat each other's work, and launches that cannot work."""
+    findings = Findings()
+    training = pipeline.training
+    if training.entry_point is None:
+        _check_without_script(training, findings)
+    else:
+        script = _read(training.entry_point)
+        _check_launch(training, script, findings)
+        _check_sharding(pipeline, target, script, findings)
+    return findings
+
+
+def _check_without_script(training: Training, findings: Findings) -> None:
+    count = training.instance_count
+    if training.distribution in _FRAMEWORKS:
+        findings.errors.append(
+            f"training.distribution: {training.distribution} launches a script, and there is no "
+            "training.entry_point. Add one, or remove the distribution."
+        )
+    elif count > 1 and training.algorithm in _ONE_HOST_ALGORITHMS:
+        findings.errors.append(
+            f"training.instance_count is {count}, but the built-in {training.algorithm} trains on "
+            "one host only. Set it to 1, and choose a larger instance type if you need one."
+        )
+    elif count > 1 and not training.algorithm and training.distribution == "none":
+        findings.warnings.append(
+            f"training.instance_count is {count}. Unless your image coordinates its hosts, each "
+            "repeats the same work. If it does, say so with `distribution: custom`."
+        )
+
+
+def _check_launch(training: Training, script: str, findings: Findings) -> None:
+    distribution, count = training.distribution, training.instance_count
+    if distribution == "none" and count > 1:
+        fitting = [name for name, able in _FRAMEWORKS.items() if training.framework in able]
+        launchers = f"{', '.join(fitting)} if the script is written for it, or " if fitting else ""
+        findings.errors.append(
+            f"training.instance_count is {count} with `distribution: none`: each host would repeat "
+            f"the same work, at {count} times the price and no faster. Set training.distribution "
+            f"to {launchers}custom if the script divides the work itself through SM_HOSTS. "
+            "Otherwise set instance_count to 1, and use sweep.max_parallel to run more trials "
+            "at once."
+        )
+    if distribution not in _FRAMEWORKS:
+        return
+    if not training.image_uri and training.framework not in _FRAMEWORKS[distribution]:
+        findings.errors.append(
+            f"training.distribution: {distribution} cannot run in AWS's {training.framework} "
+            f"image. Set training.framework to {' or '.join(_FRAMEWORKS[distribution])}, or use "
+            "`distribution: custom` and coordinate through SM_HOSTS."
+        )
+    if distribution == "torch" and not str(training.entry_point).endswith(".py"):
+        findings.errors.append(
+            "training.distribution: torch starts a Python file with torchrun. Name one as "
+            "training.entry_point, or use `distribution: custom` and call torchrun yourself."
+        )
+    if distribution == "torch" and training.code_dir and (training.code_dir / "setup.py").exists():
+        findings.errors.append(
+            "training.distribution: torch cannot start a package, and the setup.py in "
+            f"{training.code_dir} makes the code one. Move it out of training.source_dir."
+        )
+    legacy = "TF_USE_LEGACY_KERAS" in {*training.environment, *re.findall(r"\w+", script)}
+    if distribution.startswith("tf_") and ".fit(" in script and not legacy:
+        findings.warnings.append(
+            f"Keras 3's `model.fit` fails under {distribution}. With TensorFlow 2.16 or newer, add "
+            'tf-keras to requirements.txt and TF_USE_LEGACY_KERAS: "1" to training.environment.'
+        )
+
+
+def _check_sharding(
+    pipeline: "Pipeline", target: "Target", script: str, findings: Findings
+) -> None:
+    training = pipeline.training
+    sharded = ", ".join(name for name, channel in pipeline.data.channels.items() if channel.sharded)
+    if training.instance_count == 1:
+        instance = target.catalog.instance(training.instance_type) if sharded else None
+        if instance and instance.gpus > 1:
+            findings.warnings.append(
+                f"`sharded: true` on {sharded} divides data among hosts, and there is one. The "
+                f"{instance.gpus} GPUs of a {training.instance_type} need no sharding: they read "
+                "the same disk, and the script gives each its rows. Remove it."
+            )
+        elif sharded:
+            findings.warnings.append(
+                f"`sharded: true` on {sharded} changes nothing with one host, which gets all the "
+                "data. Several GPUs in one host need no sharding either."
+            )
+    elif not sharded and training.distribution == "custom":
+        findings.warnings.append(
+            "training.distribution is custom and no channel is sharded, so every host gets all "
+            "the data and may repeat the same work. Set `sharded: true` on the training channel, "
+            "unless the script picks its own part by SM_CURRENT_HOST."
+        )
+    elif sharded:
+        call = _SELF_SHARDING.search(script)
+        seen = f" This script uses {call.group().strip('.(')}." if call else ""
+        findings.warnings.append(
+            f"Each host gets only its own part of {sharded}. A script that also shards by itself "
+            "(DistributedSampler, Dataset.shard, tf.data's auto-sharding) would then drop data: "
+            f"do one or the other.{seen}"
+        )
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""  # reported where the pipeline is loaded
