@@ -1,13 +1,21 @@
 """Options and output that the commands share. Importing it stays cheap."""
 
 import json
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TextIO
 
 import typer
+from rich import box
 from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 if TYPE_CHECKING:
+    from sweepyard.spec.loader import PipelineFile
+    from sweepyard.spec.pipeline import Pipeline
     from sweepyard.target import Target
 
 File = Annotated[Path, typer.Argument(help="The pipeline file.", show_default=False)]
@@ -22,6 +30,9 @@ RunId = Annotated[
 ]
 
 # For commands with no FILE.
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's id; see `sweepyard runs`.", show_default=False)
+]
 FoundTarget = Annotated[
     Literal["local", "aws"] | None,
     typer.Option("--target", help="Default: local, or aws with --stack or --bucket."),
@@ -34,14 +45,102 @@ Stack = Annotated[str | None, typer.Option(envvar="SWEEPYARD_STACK", help="A Swe
 Bucket = Annotated[str | None, typer.Option(envvar="SWEEPYARD_BUCKET", help="The S3 bucket.")]
 Region = Annotated[str | None, typer.Option(envvar="SWEEPYARD_REGION", help="The AWS region.")]
 
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@dataclass
+class _Invocation:
+    """What `main` has to know of the command that it ran."""
+
+    arguments: Sequence[str] = ()
+    file: "PipelineFile | None" = None
+    json_stream: TextIO | None = None  # the real stdout, while all else is sent to stderr
+    printed_json: bool = False
+
+
+invocation = _Invocation()
+
+
+def load(file: Path, overrides: list[str] | None = None) -> "Pipeline":
+    """Read FILE. Later errors that name one of its keys are shown with that key's line."""
+    from sweepyard.spec.loader import PipelineFile
+
+    invocation.file = PipelineFile(file, overrides or ())
+    return invocation.file.pipeline
+
 
 def console(as_json: bool = False) -> Console:
-    """For people: stdout, or stderr under --json. Text is never read as markup."""
-    return Console(stderr=as_json, markup=False, highlight=False, emoji=False)
+    """For people: stdout, or stderr under --json. Text is never read as markup.
+
+    Lines are left for the terminal to wrap, so that paths and commands can be copied.
+    """
+    out = Console(stderr=as_json, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    if not out.is_terminal:
+        out.width = 1000  # a pipe has no right edge to fold tables at
+    return out
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
+    text = json.dumps(document, indent=2, allow_nan=False)
+    print(text, file=invocation.json_stream, flush=True)
+    invocation.printed_json = True
+
+
+def print_json_list(items: Iterable[Any]) -> None:
+    """A list too long for memory, an item to a line. It stays valid JSON if `items` fails."""
+    invocation.printed_json = True
+    print("[", end="", file=invocation.json_stream)
+    try:
+        for position, item in enumerate(items):
+            print(
+                "," * bool(position),
+                json.dumps(item),
+                sep="\n",
+                end="",
+                file=invocation.json_stream,
+            )
+    finally:
+        print("\n]", file=invocation.json_stream, flush=True)
+
+
+def plain(text: object) -> str:
+    """Without the codes that could move a terminal's cursor or restyle it."""
+    return _CONTROLS.sub("", _ESCAPES.sub("", str(text)))
+
+
+def table(*headers: str, right: Collection[str] = ()) -> Table:
+    """A table in the house style. Long cells fold; nothing is cut off."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        justify: Literal["left", "right"] = "right" if header in right else "left"
+        grid.add_column(plain(header), justify=justify, overflow="fold", no_wrap=False)
+    return grid
+
+
+def heading(out: Console, text: str) -> None:
+    out.print()
+    out.print(plain(text), style="bold")
+
+
+def note(out: Console, text: str) -> None:
+    out.print(Text.assemble(("Note: ", "cyan"), plain(text)))
+
+
+def warn(out: Console, text: str) -> None:
+    out.print(Text.assemble(("Warning: ", "yellow"), plain(text)))
+
+
+def usd(amount: float) -> str:
+    from sweepyard.sizing import wording
+
+    return wording.usd(amount)
+
+
+def duration(seconds: float) -> str:
+    from sweepyard.sizing import wording
+
+    return wording.duration(seconds)
 
 
 def find_target(

@@ -1,0 +1,124 @@
+"""`sweepyard runs`, `show` and `logs`."""
+
+import sys
+from datetime import datetime
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from sweepyard.cli import common
+from sweepyard.errors import ConfigError
+
+
+def runs(
+    target: common.FoundTarget = None,
+    pipeline: common.PipelineOption = None,
+    stack: common.Stack = None,
+    bucket: common.Bucket = None,
+    region: common.Region = None,
+    as_json: common.Json = False,
+) -> None:
+    """List runs, newest first."""
+    from sweepyard.cli.trials import STYLES, one_line, score_text
+    from sweepyard.history import newest_first
+    from sweepyard.result import Run
+
+    found = common.find_target(target, pipeline, stack, bucket, region)
+    records = newest_first(found)
+    if as_json:
+        common.print_json([Run.from_record(record).to_json() for record in records])
+        return
+    out = common.console()
+    if not records:
+        out.print(f"No runs in {common.plain(found.store.uri())} yet. `sweepyard run` starts one.")
+        return
+    cost = "Est. cost" if found.name == "local" else "Cost"
+    grid = common.table("Run", "Started", "Status", "Trials", "Best", cost, right=["Trials", cost])
+    grid.columns[0].no_wrap = True  # so that an id can be copied
+    for record in records:
+        best = record.best
+        grid.add_row(
+            record.run_id,
+            f"{datetime.fromtimestamp(record.created_at):%Y-%m-%d %H:%M}",
+            Text(record.status, STYLES[record.status]),
+            f"{len(record.trials):,}",
+            f"{one_line(record.objective['metric'])} {score_text(best.objective)}" if best else "-",
+            common.usd(record.cost_usd),
+        )
+    out.print(grid)
+
+
+def show(
+    run: common.RunArgument,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print every trial as CSV.")] = False,
+    target: common.FoundTarget = None,
+    pipeline: common.PipelineOption = None,
+    stack: common.Stack = None,
+    bucket: common.Bucket = None,
+    region: common.Region = None,
+    as_json: common.Json = False,
+) -> None:
+    """Show a run's leaderboard, cost and model, live or finished."""
+    from sweepyard.cli.summary import print_outcome, print_results, print_running
+    from sweepyard.history import look_up
+    from sweepyard.result import Run
+
+    if as_csv and as_json:
+        raise ConfigError("--csv and --json both print to stdout; choose one.")
+    record = look_up(common.find_target(target, pipeline, stack, bucket, region), run)
+    if as_json:
+        common.print_json(Run.from_record(record).to_json())
+    elif as_csv:
+        from sweepyard.report.export import trials_csv
+
+        text = trials_csv(record)
+        sys.stdout.write(common.plain(text) if sys.stdout.isatty() else text)
+    else:
+        out = common.console()
+        for text in record.warnings:
+            common.warn(out, text)
+        print_running(out, record)
+        print_results(out, record)
+        print_outcome(out, record)
+        if record.reason and record.status != "completed":
+            out.print(f"\n{common.plain(record.reason)}")
+
+
+def logs(
+    run: common.RunArgument,
+    trial: Annotated[
+        str | None,
+        typer.Option(metavar="N", help="One trial's number, or a side job's label."),
+    ] = None,
+    target: common.FoundTarget = None,
+    pipeline: common.PipelineOption = None,
+    stack: common.Stack = None,
+    bucket: common.Bucket = None,
+    region: common.Region = None,
+    as_json: common.Json = False,
+) -> None:
+    """Print what a run's scripts printed."""
+    from sweepyard.history import log_entries, look_up
+
+    found = common.find_target(target, pipeline, stack, bucket, region)
+    record = look_up(found, run)
+    entries = log_entries(found, record, trial)
+    if as_json:
+        common.print_json_list(entry._asdict() for entry in entries)
+        return
+    several_hosts = any(job.instance_count > 1 for job in record.jobs.values())
+    entry = None
+    for entry in entries:
+        name = f"trial {entry.trial}" if isinstance(entry.trial, int) else entry.trial
+        labels = [name] * (trial is None) + [entry.host] * several_hosts
+        # A progress bar rewrites its line; a terminal would have shown the last version.
+        text = entry.text.rstrip("\r").rpartition("\r")[2].replace("#011", "\t")
+        print(common.plain(f"[{' '.join(labels)}] {text}" if labels else text))
+    if entry is None:
+        common.note(common.console(as_json=True), "Nothing has been logged.")
+
+
+def register(app: typer.Typer) -> None:
+    for command in (runs, show, logs):
+        app.command()(command)

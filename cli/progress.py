@@ -1,0 +1,142 @@
+"""Shows a run as it goes: a live panel on a terminal, plain lines in a pipe or a CI log."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.filesize import decimal
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from sweepyard.cli import common
+from sweepyard.cli.trials import (
+    STYLES,
+    last_line,
+    one_line,
+    params_text,
+    running_rows,
+    score_text,
+    tally,
+)
+from sweepyard.runs.observer import Observer, watching
+from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.spec.sweep import Sweep
+
+_STEPS = {
+    "validate": "Validating the data",
+    "stage": "Staging data and code",
+    "sweep": "Running trials",
+    "analyze": "Analyzing utilization",
+    "evaluate": "Evaluating the best model",
+    "register": "Registering the model",
+    "report": "Writing the report",
+}
+_REDRAW_S = 0.25
+_HEARTBEAT_S = 60.0
+
+
+class Display(Observer):
+    """Prints what has happened. The panel below it is rebuilt here and drawn by Rich's thread."""
+
+    def __init__(self, out: Console) -> None:
+        self.out = out
+        self.record: RunRecord | None = None  # set once a step has begun
+        self.warned: set[str] = set()
+        self._title = "Starting"
+        self._body: list[RenderableType] = []
+        self._spinner = Spinner("dots", style="cyan")
+        self._planned: int | None = None
+        self._began = self._printed = time.monotonic()
+        self._drawn = 0.0
+
+    def __rich__(self) -> RenderableType:
+        elapsed = common.duration(int(time.monotonic() - self._began))
+        self._spinner.text = Text.assemble((self._title, "bold"), (f"  {elapsed}", "dim"))
+        return Group(self._spinner, *self._body)
+
+    def step(self, name: str, record: RunRecord) -> None:
+        if self.record is None and record.kind != "bakeoff":
+            self._planned = Sweep.model_validate(record.pipeline["sweep"]).trial_count
+        self.record, self._body = record, []
+        self._title = _STEPS.get(name, name)
+        if not self.out.is_interactive:
+            self._say(Text(self._title))
+
+    def note(self, text: str) -> None:
+        common.note(self.out, text)
+
+    def warning(self, text: str) -> None:
+        if text not in self.warned:
+            self.warned.add(text)
+            common.warn(self.out, text)
+
+    def progress(self, what: str, done: int, total: int) -> None:
+        if self._due():
+            self._show(done, total, f"{one_line(what)}: {decimal(done)} of {decimal(total)}")
+
+    def trial_ended(self, trial: Trial) -> None:
+        name = f"trial {trial.number}" if trial.role == "sweep" else f"job {one_line(trial.key)}"
+        line = Text.assemble(f"  {name:<9} ", (f"{trial.status:<9}", STYLES[trial.status]))
+        if trial.objective is not None:
+            line.append(f" {self._metric}={score_text(trial.objective):<8}", "bold")
+        if trial.params:
+            line.append(f" {params_text(trial.params)}", "dim")
+        if trial.status == "failed":
+            line.append(f"\n    {last_line(trial.reason)}", "red")
+        self._say(line)
+        self._drawn = 0.0
+
+    def tick(self, record: RunRecord) -> None:
+        if not self._due():
+            return
+        trials, best = record.trials, record.best
+        ended = sum(trial.status != "running" for trial in trials)
+        total = self._planned or len(trials)
+        parts = [f"{ended:,}/{total:,} trials"]
+        if best:
+            parts.append(f"best {self._metric} {score_text(best.objective)}")
+        if record.cost_usd:
+            estimated = " est." if record.target == "local" else ""
+            parts.append(common.usd(record.cost_usd) + estimated)
+        if not self.out.is_interactive:
+            parts.append(tally(trials))
+        self._show(ended, total, ", ".join(parts), running_rows(record))
+
+    @property
+    def _metric(self) -> str:
+        return one_line(self.record.objective["metric"]) if self.record else "objective"
+
+    def _due(self) -> bool:
+        """Whether to redraw now; in a log, whether it has been silent for long."""
+        if self.out.is_interactive:
+            return time.monotonic() - self._drawn >= _REDRAW_S
+        return time.monotonic() - self._printed >= _HEARTBEAT_S
+
+    def _show(self, done: int, total: int, text: str, *below: RenderableType) -> None:
+        if not self.out.is_interactive:
+            self._say(Text(f"  {text}"))
+            return
+        bar = Table.grid(padding=(0, 1))
+        bar.add_row(" ", ProgressBar(total or 1, done, width=20), Text(text))
+        self._body, self._drawn = [bar, *below], time.monotonic()
+
+    def _say(self, line: Text) -> None:
+        self.out.print(line)
+        self._printed = time.monotonic()
+
+
+@contextmanager
+def live(as_json: bool = False) -> Iterator[Display]:
+    """Show whatever runs inside the block."""
+    display = Display(common.console(as_json))
+    with ExitStack() as stack:
+        if display.out.is_interactive:
+            stack.enter_context(
+                Live(display, console=display.out, transient=True, refresh_per_second=5)
+            )
+        stack.enter_context(watching(display))
+        yield display

@@ -1,0 +1,81 @@
+"""Runs a flow in front of the user: the plan, live progress, then the outcome."""
+
+import shlex
+from contextlib import suppress
+from typing import Any
+
+from rich.console import Console
+
+from sweepyard.cli import common
+from sweepyard.cli.progress import live
+from sweepyard.cli.summary import print_outcome, print_results
+from sweepyard.errors import ConfigError, RunBusy, RunStopped, SweepyardError
+from sweepyard.flows.launch import run_flow
+from sweepyard.planning import make_plan
+from sweepyard.result import Run
+from sweepyard.runs.journal import load_record
+from sweepyard.runs.paths import check_run_id, new_run_id
+from sweepyard.runs.record import RunKind, RunRecord
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.target import open_target
+
+
+def run_and_show(
+    kind: RunKind,
+    pipeline: Pipeline,
+    target_name: str,
+    run_id: str | None,
+    as_json: bool,
+    **options: Any,
+) -> RunRecord:
+    """Raises what the flow raised, after showing whatever the run has to show."""
+    out = common.console(as_json)
+    target = open_target(target_name, pipeline)
+    named = run_id is not None
+    run_id = new_run_id(pipeline.name, target.clock.now()) if run_id is None else run_id
+    check_run_id(run_id)
+    # A pipeline that the plan refuses is refused before Prefect takes its seconds to load.
+    most_usd = make_plan(pipeline, target).max_cost_usd if kind != "bakeoff" else None
+    out.print(f"Run {run_id} ({target.name})", style="bold")
+    if kind != "bakeoff":
+        _print_plan(out, pipeline, most_usd, estimated=target.name == "local")
+
+    failure: SweepyardError | None = None
+    with live(as_json) as display:
+        try:
+            run_flow(kind, pipeline, target_name, run_id, **options)
+        except KeyboardInterrupt:
+            failure = RunStopped("Interrupted.")
+        except SweepyardError as error:
+            failure = error
+    if failure and display.record is None and isinstance(failure, ConfigError | RunBusy):
+        raise failure  # any record under this id tells of another invocation
+    record = display.record
+    with suppress(*([SweepyardError] if failure or record else [])):
+        record = load_record(target.store, run_id)
+
+    if record:
+        for text in record.warnings:
+            display.warning(text)
+        print_results(out, record)
+        print_outcome(out, record)
+        if record.status in ("stopped", "running"):
+            again = [*common.invocation.arguments, *([] if named else ["--run-id", run_id])]
+            out.print(f"\nTo resume: sweepyard {common.plain(shlex.join(again))}")
+        if as_json:
+            common.print_json(Run.from_record(record).to_json())
+    if failure or record is None:
+        out.print()
+        raise failure or SweepyardError(f"Run {run_id} left no record.")
+    return record
+
+
+def _print_plan(out: Console, pipeline: Pipeline, most_usd: float | None, estimated: bool) -> None:
+    sweep, training = pipeline.sweep, pipeline.training
+    count = sweep.trial_count
+    trials = f"{count:,} trials, {min(sweep.max_parallel, count)} at once" if count > 1 else "1 job"
+    hosts = f"{training.instance_count} x " if training.instance_count > 1 else ""
+    line = f"{trials}, up to {common.duration(training.max_runtime_s)} each"
+    cost = "" if most_usd is None else f"at most {common.usd(most_usd)} "
+    machine = f"{cost}on {hosts}{common.plain(training.instance_type)}"
+    out.print(f"{line}; {machine}{' (estimate)' if estimated and cost else ''}", style="dim")

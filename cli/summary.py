@@ -1,0 +1,141 @@
+"""A run's outcome: leaderboard, utilization, cost, model and report."""
+
+from rich.console import Console
+from rich.text import Text
+
+from sweepyard.cli import common
+from sweepyard.cli.common import plain
+from sweepyard.cli.trials import (
+    STYLES,
+    last_line,
+    one_line,
+    running_rows,
+    score_text,
+    tally,
+    value_text,
+)
+from sweepyard.runs.record import RunRecord
+
+_LEADERS = 10
+_FAILURES = 3
+_PARAMS = 5
+
+
+def print_results(out: Console, record: RunRecord) -> None:
+    if record.bakeoff:
+        _bakeoff(out, record)
+    elif record.leaderboard:
+        _leaderboard(out, record)
+    _failures(out, record)
+    if record.utilization:
+        from sweepyard.sizing.wording import utilization_lines
+
+        common.heading(out, "Utilization")
+        for line in utilization_lines(record.utilization):
+            out.print(plain(line))
+
+
+def print_running(out: Console, record: RunRecord) -> None:
+    if any(trial.status == "running" for trial in record.work.values()):
+        common.heading(out, "Running")
+        out.print(running_rows(record))
+
+
+def print_outcome(out: Console, record: RunRecord) -> None:
+    out.print()
+    took = f" in {common.duration(record.ended_at - record.created_at)}" if record.ended_at else ""
+    _fact(out, "Run", f"{record.run_id} ", (record.status, STYLES[record.status]), took)
+    if record.trials:
+        _fact(out, "Trials", tally(record.trials))
+    if best := record.best:
+        metric = one_line(record.objective["metric"])
+        _fact(out, "Best", f"trial {best.number}, {metric} {score_text(best.objective)}")
+    if record.jobs:
+        _fact(out, "Cost", _cost(record))
+    if model := record.model:
+        _fact(out, "Model", f"{plain(model.group)} version {model.version}, {model.approval}")
+        _fact(out, "", plain(model.reason))
+    if record.report:
+        _fact(out, "Report", plain(record.report))
+
+
+def _fact(out: Console, label: str, *parts: str | tuple[str, str]) -> None:
+    out.print(Text.assemble((f"{label:<8}", "bold"), *parts))
+
+
+def _cost(record: RunRecord) -> str:
+    text = common.usd(record.cost_usd)
+    if record.target == "local":
+        types = ", ".join(sorted({job.instance_type for job in record.jobs.values()}))
+        text += f" (estimate for these seconds on {plain(types)}; nothing was billed)"
+    if any(job.usd_per_hour is None for job in record.jobs.values()):
+        text += ", without the jobs whose instance has no known price"
+    if any(job.live for job in record.jobs.values()):
+        text += ", without the jobs that are still running"
+    return text + ("; the budget was reached" if record.budget_reached else "")
+
+
+def _leaderboard(out: Console, record: RunRecord) -> None:
+    ranked = record.leaderboard
+    shown = ranked[:_LEADERS]
+    names = list(dict.fromkeys(name for trial in shown for name in trial.params))
+    cut = f" (best {len(shown)} of {len(ranked):,})" if len(shown) < len(ranked) else ""
+    common.heading(out, f"Leaderboard{cut}")
+    headers = ["Trial", one_line(record.objective["metric"]), *map(one_line, names[:_PARAMS])]
+    grid = common.table(*headers, "Time", right=[*headers, "Time"])
+    for trial in shown:
+        seconds = trial.ended_at - trial.started_at if trial.ended_at and trial.started_at else None
+        grid.add_row(
+            str(trial.number),
+            score_text(trial.objective),
+            *(value_text(trial.params.get(name, "-")) for name in names[:_PARAMS]),
+            "-" if seconds is None else common.duration(seconds),
+            style="bold green" if trial is shown[0] else None,
+        )
+    out.print(grid)
+    if len(names) > _PARAMS:
+        out.print(f"`sweepyard show --csv` has all {len(names)} parameters.", style="dim")
+
+
+def _bakeoff(out: Console, record: RunRecord) -> None:
+    from sweepyard.sizing.results import Bakeoff
+    from sweepyard.sizing.wording import bakeoff_table
+
+    bakeoff = Bakeoff.model_validate(record.bakeoff)
+    headers, rows = bakeoff_table(bakeoff)
+    common.heading(out, "Bake-off")
+    grid = common.table(*headers)
+    for row in rows:
+        grid.add_row(*map(plain, row))
+    out.print(grid)
+    for line in bakeoff.verdict:
+        out.print(plain(line))
+
+
+def _failures(out: Console, record: RunRecord) -> None:
+    by_reason: dict[str, list[int]] = {}
+    for trial in record.trials:
+        if trial.status == "failed":
+            by_reason.setdefault(last_line(trial.reason), []).append(trial.number)
+    if not by_reason:
+        return
+    common.heading(out, "Failed trials")
+    for reason, numbers in list(by_reason.items())[:_FAILURES]:
+        more = f" and {len(numbers) - 1:,} more" if numbers[1:] else ""
+        out.print(f"Trial {numbers[0]}{more}: {reason}")
+    if len(by_reason) > _FAILURES:
+        out.print(f"The report has the other {len(by_reason) - _FAILURES:,} reasons.")
+    first = next(iter(by_reason.values()))[0]
+    out.print(
+        f"Its log: sweepyard logs {record.run_id} --trial {first}{where(record)}", style="dim"
+    )
+
+
+def where(record: RunRecord) -> str:
+    """The options with which a command that takes no FILE finds this run."""
+    if record.target == "local":
+        return ""
+    settings = record.pipeline["aws"]
+    found = [f" --{name} {settings[name]}" for name in ("stack", "bucket") if settings.get(name)]
+    region = f" --region {settings['region']}" if settings.get("region") else ""
+    return plain(next(iter(found), " --target aws") + region)

@@ -1,0 +1,76 @@
+"""How trials read in a terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from sweepyard.cli.common import plain
+from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.spec.tree import clip
+
+STYLES = {
+    "completed": "green",
+    "failed": "red",
+    "pruned": "dim",
+    "rejected": "red",
+    "running": "cyan",
+    "skipped": "dim",
+    "stopped": "yellow",
+}
+_RUNNING_SHOWN = 8
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def one_line(text: object) -> str:
+    return " ".join(plain(text).split())
+
+
+def value_text(value: Any, digits: int = 4) -> str:
+    return f"{value:.{digits}g}" if isinstance(value, float) else clip(one_line(value), 40)
+
+
+def score_text(value: float | None) -> str:
+    return "-" if value is None else value_text(value, 6)
+
+
+def params_text(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{one_line(name)}={value_text(value)}" for name, value in params.items())
+
+
+def last_line(reason: str | None) -> str:
+    """Of a traceback, the line that names the error."""
+    return clip(one_line((reason or "").strip().rpartition("\n")[2]), 200)
+
+
+def tally(trials: Iterable[Trial]) -> str:
+    counts = Counter(trial.status for trial in trials)
+    return ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))
+
+
+def running_rows(record: RunRecord) -> Table:
+    """What is under way, each with the shape of its curve so far."""
+    trials = [trial for trial in record.work.values() if trial.status == "running"]
+    grid = Table.grid(padding=(0, 1))
+    for trial in trials[:_RUNNING_SHOWN]:
+        job = record.jobs.get(trial.job_name or "")
+        state = "waiting" if trial.waiting or not job else job.state
+        values = [value for _, value in trial.curve[-12:] if value is not None]
+        line = Text(no_wrap=True, overflow="ellipsis")
+        line.append(
+            f"  trial {trial.number:<3}" if trial.role == "sweep" else f"  {one_line(trial.key)}"
+        )
+        line.append(f" {'starting' if state in ('noted', 'pending') else state:<9}", "cyan")
+        if values:
+            line.append(f" {_sparkline(values):<12} {score_text(values[-1]):<8}")
+        grid.add_row(line.append(f" {params_text(trial.params)}", "dim"))
+    if len(trials) > _RUNNING_SHOWN:
+        grid.add_row(Text(f"  and {len(trials) - _RUNNING_SHOWN:,} more", "dim"))
+    return grid
+
+
+def _sparkline(values: list[float]) -> str:
+    low, span = min(values) / 2, max(values) / 2 - min(values) / 2  # halved, not to overflow
+    return "".join(_BARS[int((value / 2 - low) / span * 7) if span else 3] for value in values)

@@ -1,0 +1,56 @@
+"""Reading past and live runs. Nothing here writes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sweepyard.errors import ConfigError
+from sweepyard.runs.hold import is_held
+from sweepyard.runs.journal import list_records, load_record
+from sweepyard.runs.logs import trial_log
+from sweepyard.runs.paths import check_run_id
+from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.target import Target
+
+
+class LogEntry(NamedTuple):
+    trial: int | str  # a trial's number, or the label of a side job such as an evaluation
+    job_name: str
+    host: str
+    text: str
+
+
+def newest_first(target: Target) -> list[RunRecord]:
+    return sorted(list_records(target.store), key=lambda record: -record.created_at)
+
+
+def look_up(target: Target, run_id: str) -> RunRecord:
+    """The run's record, with a warning added if it is running and nobody controls it."""
+    record = load_record(target.store, check_run_id(run_id))
+    if record.status == "running" and not is_held(target.store, run_id, target.clock):
+        record = load_record(target.store, run_id)  # it may have ended just now
+        if record.status == "running":
+            record.warnings.append(
+                "This run's controller is gone; jobs that it started go on to their time limit. "
+                f"Resume it by running its pipeline with --run-id {run_id}, "
+                f"or end it with `sweepyard stop {run_id}`."
+            )
+    return record
+
+
+def log_entries(target: Target, record: RunRecord, trial: int | str | None) -> Iterator[LogEntry]:
+    """One trial's log; or with None, each trial's and side job's in turn."""
+    chosen = [work for work in record.work.values() if trial is None or _is(work, str(trial))]
+    if trial is not None and not chosen:
+        numbers = [f"0 to {len(record.trials) - 1}"] if record.trials else []
+        labels = [work.key for work in record.work.values() if work.role != "sweep"]
+        known = ", ".join(numbers + labels) or "none yet"
+        raise ConfigError(f"Run {record.run_id} has no trial {trial}. It has: {known}.")
+    return (
+        LogEntry(work.number if work.role == "sweep" else work.key, line.job, line.host, line.text)
+        for work in chosen
+        for line in trial_log(target, record, work)
+    )
+
+
+def _is(work: Trial, name: str) -> bool:
+    return name == work.key or (work.role in ("sweep", "bakeoff") and name == str(work.number))
