@@ -1,6 +1,9 @@
 """Calls to AWS that ride out throttling, outages and renewed credentials."""
 
+import configparser
+import os
 import random
+import re
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -10,20 +13,94 @@ from sweepyard.errors import AwsError, ConfigError, Unavailable
 
 T = TypeVar("T")
 
+REGION_PATTERN = r"[a-z]{2,4}(-[a-z]+)+-\d+"
 ATTEMPTS = 8
 MAX_BACKOFF_S = 20.0
-_PASSING = frozenset(
+#: Calls a second that AWS allows an account. Not all of these are published, so `Pace` adapts.
+RATES = {
+    "create_training_job": 1.0,
+    "describe_training_job": 5.0,
+    "filter_log_events": 5.0,
+    "list_training_jobs": 2.0,
+    "stop_training_job": 1.0,
+    "update_training_job": 1.0,
+}
+_THROTTLED = frozenset(
     {
-        "ConditionalRequestConflict",
         "RequestLimitExceeded",
-        "RequestTimeout",
         "SlowDown",
         "Throttling",
         "ThrottlingException",
         "TooManyRequestsException",
     }
 )
+_PASSING = _THROTTLED | {"ConditionalRequestConflict", "RequestTimeout"}
 _EXPIRED = frozenset({"ExpiredToken", "ExpiredTokenException", "RequestExpired"})
+#: Keys that were replaced give these, but so do keys that are simply wrong: one more try.
+_UNKNOWN_KEYS = frozenset(
+    {"InvalidAccessKeyId", "InvalidClientTokenId", "InvalidToken", "UnrecognizedClientException"}
+)
+#: The codes with which services refuse a caller who lacks a permission.
+DENIED = frozenset({"403", "AccessDenied", "AccessDeniedException", "UnauthorizedOperation"})
+
+
+def find_region(given: str | None = None) -> str | None:
+    """As AWS's own tools do: the given one, AWS_REGION, AWS_DEFAULT_REGION, then the profile's."""
+    variables = os.environ
+    region = given or variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
+    region = region or _profile_region()
+    if region and not re.fullmatch(REGION_PATTERN, region):
+        raise ConfigError(f"{region!r} is not an AWS region; use one such as us-east-1.")
+    return region
+
+
+def _profile_region() -> str | None:
+    """Read without boto3, which a local plan never loads."""
+    profile = os.environ.get("AWS_DEFAULT_PROFILE") or os.environ.get("AWS_PROFILE") or "default"
+    places = (
+        ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", profile),
+        ("AWS_CONFIG_FILE", "~/.aws/config", f"profile {profile}"),
+        ("AWS_CONFIG_FILE", "~/.aws/config", "default" if profile == "default" else ""),
+    )
+    for variable, default, section in places:
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read(os.path.expanduser(os.environ.get(variable, default)), encoding="utf-8")
+        except (configparser.Error, UnicodeDecodeError):
+            continue  # boto3 reports a broken file when a call needs it
+        if region := parser.get(section, "region", fallback=None):
+            return region
+    return None
+
+
+class Pace:
+    """Spaces the calls of one operation.
+
+    AWS allows a burst, so calls go out at once until one is throttled. From then on they keep to
+    the operation's rate, and below it while others in the account use up a share.
+    """
+
+    def __init__(self, rate: float, clock: Clock) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._least_gap_s = 1.02 / rate
+        self._gap_s = 0.0
+        self._next_at = 0.0
+
+    def wait(self) -> None:
+        with self._lock:
+            now = self._clock.now()
+            turn = max(now, self._next_at)
+            self._next_at = turn + self._gap_s
+            if self._gap_s:
+                self._gap_s = max(self._least_gap_s, self._gap_s * 0.9)
+        if turn > now:
+            self._clock.sleep(turn - now)
+
+    def slow_down(self) -> None:
+        with self._lock:
+            self._gap_s = min(max(self._least_gap_s, self._gap_s * 1.5), 5 * self._least_gap_s)
+            self._next_at = max(self._next_at, self._clock.now() + self._gap_s)
 
 
 class Aws:
@@ -35,6 +112,7 @@ class Aws:
         self._lock = threading.Lock()
         self._session: Any = None
         self._clients: dict[tuple[str, str], Any] = {}
+        self._paces = {operation: Pace(rate, self.clock) for operation, rate in RATES.items()}
 
     def client(self, service: str, region: str | None = None) -> Any:
         """A client that never retries by itself: use it inside `retrying`."""
@@ -58,6 +136,7 @@ class Aws:
         return self.retrying(
             f"{service} {operation}",
             lambda: dict(getattr(self.client(service, region), operation)(**params)),
+            self._paces.get(operation),
         )
 
     def pages(
@@ -71,23 +150,32 @@ class Aws:
                 return
             params[token] = page[token]
 
-    def retrying(self, what: str, action: Callable[[], T]) -> T:
+    def retrying(self, what: str, action: Callable[[], T], pace: Pace | None = None) -> T:
         """Repeat `action` through passing faults. Raises `AwsError` or `Unavailable`."""
         from botocore import exceptions as boto
 
         for attempt in range(ATTEMPTS):
+            if pace:
+                pace.wait()
             try:
                 return action()
             except boto.ClientError as error:
                 code = error.response.get("Error", {}).get("Code", "")
                 status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-                if code in _EXPIRED:
+                if code in _EXPIRED or (code in _UNKNOWN_KEYS and attempt == 0):
                     self._forget_credentials()
+                elif pace and code in _THROTTLED:
+                    pace.slow_down()
                 elif code not in _PASSING and status < 500 and status != 429:
                     message = error.response.get("Error", {}).get("Message", "")
                     raise AwsError(f"AWS refused {what}: {code}: {message}", code) from error
                 fault: Exception = error
-            except (boto.NoCredentialsError, boto.ProfileNotFound) as error:
+            except (
+                boto.ConfigParseError,
+                boto.NoCredentialsError,
+                boto.PartialCredentialsError,
+                boto.ProfileNotFound,
+            ) as error:
                 raise ConfigError(
                     f"No AWS credentials for {what}: {error}. Set AWS_PROFILE, or run "
                     "`aws configure` or `aws sso login`."

@@ -1,8 +1,48 @@
 """The `aws` and `local` sections."""
 
-from pydantic import Field, PositiveFloat
+import os
+import re
+from typing import Annotated
 
-from sweepyard.spec.base import Section
+from pydantic import AfterValidator, Field, PositiveFloat, ValidationInfo, field_validator
+
+from sweepyard.aws import REGION_PATTERN
+from sweepyard.spec.base import Section, absolute
+from sweepyard.spec.training import InstanceType
+
+
+def _like(pattern: str, what: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{value!r} is not {what}")
+        return value
+
+    return AfterValidator(check)
+
+
+StackName = Annotated[
+    str,
+    _like(r"[A-Za-z][A-Za-z0-9-]{0,127}", "a stack's name; use letters, digits and hyphens"),
+]
+Region = Annotated[str, _like(REGION_PATTERN, "an AWS region; use one such as us-east-1")]
+Bucket = Annotated[
+    str,
+    _like(
+        r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]",
+        "a bucket's name; give 3 to 63 lower-case letters, digits, dots and hyphens, "
+        "with no s3:// or folder",
+    ),
+]
+RoleArn = Annotated[
+    str,
+    _like(
+        r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]+",
+        "a role's ARN; give it in full, as in arn:aws:iam::123456789012:role/NAME",
+    ),
+]
+FileSystemId = Annotated[
+    str, _like(r"fs-[0-9a-f]{8,18}", "a file system's id; use one such as fs-0123456789abcdef0")
+]
 
 
 class Vpc(Section):
@@ -11,18 +51,22 @@ class Vpc(Section):
 
 
 class Fsx(Section):
-    file_system_id: str = Field(description="An existing FSx for Lustre file system.")
+    file_system_id: FileSystemId = Field(description="An existing FSx for Lustre file system.")
 
 
 class AwsSettings(Section):
-    stack: str | None = Field(default=None, description="Read the rest from this stack's outputs.")
-    region: str | None = Field(default=None, description="Default: your AWS profile's.")
-    bucket: str | None = Field(default=None, description="Holds data, code, runs and models.")
-    role_arn: str | None = Field(default=None, description="The jobs' execution role.")
+    stack: StackName | None = Field(
+        default=None, description="Read the rest from this stack's outputs."
+    )
+    region: Region | None = Field(
+        default=None, description="Default: `AWS_REGION`, or your AWS profile's."
+    )
+    bucket: Bucket | None = Field(default=None, description="Holds data, code, runs and models.")
+    role_arn: RoleArn | None = Field(default=None, description="The jobs' execution role.")
     kms_key_id: str | None = Field(default=None, description="Encrypts objects and volumes.")
     vpc: Vpc | None = Field(default=None, description="Run jobs in this network.")
     fsx: Fsx | None = Field(default=None, description="For `input_mode: FSx`.")
-    prices: dict[str, PositiveFloat] = Field(
+    prices: dict[InstanceType, PositiveFloat] = Field(
         default={}, description="Your own USD per hour, by instance type."
     )
     transfer_allowance_s: int = Field(
@@ -34,3 +78,9 @@ class LocalSettings(Section):
     python: str | None = Field(
         default=None, description="The interpreter for scripts. Default: Sweepyard's."
     )
+
+    @field_validator("python")
+    @classmethod
+    def _beside_the_file(cls, python: str | None, info: ValidationInfo) -> str | None:
+        """A path is relative to the pipeline file. A bare name is looked for on PATH."""
+        return absolute(python, info) if python and os.sep in python else python

@@ -1,14 +1,83 @@
 """The `training` section."""
 
+import json
+import os
+from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from sweepyard.spec.base import Location, Section
+from sweepyard.jobs import images
+from sweepyard.jobs.limits import training_instance_types
+from sweepyard.spec.base import Location, Section, absolute
 
 Framework = Literal["sklearn", "xgboost", "pytorch", "tensorflow"]
 Distribution = Literal["none", "torch", "tf_multi_worker", "tf_parameter_server", "mpi", "custom"]
+
+MAX_RUNTIME_S = 28 * 86400
+#: Hyperparameters that Sweepyard sets itself, and the key to use instead.
+RESERVED_HYPERPARAMETERS = {
+    "sagemaker_program": "training.entry_point",
+    "sagemaker_submit_directory": "training.source_dir",
+    "sagemaker_container_log_level": "your script's own logging",
+    "sagemaker_job_name": "--run-id",
+    "sagemaker_region": "aws.region",
+    "sagemaker_mpi_enabled": "training.distribution",
+    "sagemaker_parameter_server_enabled": "training.distribution",
+    "sagemaker_multi_worker_mirrored_strategy_enabled": "training.distribution",
+    "sagemaker_torch_distributed_enabled": "training.distribution",
+}
+#: Variables that tell a script where it is; SageMaker sets them in every job.
+_RESERVED_VARIABLES = (
+    "SM_CHANNELS",
+    "SM_CURRENT_HOST",
+    "SM_HOSTS",
+    "SM_HPS",
+    "SM_MODEL_DIR",
+    "SM_OUTPUT_DATA_DIR",
+    "SM_TRAINING_ENV",
+    "TRAINING_JOB_NAME",
+)
+_CHECKPOINTING_ALGORITHMS = (
+    "image-classification",
+    "object-detection",
+    "semantic-segmentation",
+    "xgboost",
+)
+
+
+def _suggestion(value: str, known: Sequence[str]) -> str:
+    close = get_close_matches(value, known, n=1)
+    return f"did you mean {close[0]}?" if close else ""
+
+
+def known_instance_type(value: str) -> str:
+    known = training_instance_types()
+    if value in known:
+        return value
+    hint = _suggestion("ml." + value.lower().removeprefix("ml."), known)
+    raise ValueError(
+        f"{value!r} is not a SageMaker training instance type; "
+        + (hint or "use one such as ml.m5.xlarge, or upgrade boto3 for a new one")
+    )
+
+
+def _as_text(value: Any) -> Any:
+    """YAML reads `4` and `true` as a number and a boolean, where AWS wants text."""
+    return json.dumps(value) if isinstance(value, bool | int | float) else value
+
+
+InstanceType = Annotated[str, AfterValidator(known_instance_type)]
+Text = Annotated[str, BeforeValidator(_as_text)]
 
 
 class Training(Section):
@@ -17,20 +86,28 @@ class Training(Section):
         default=None, description="The folder to bundle. Default: the entry point's."
     )
     framework: Framework = Field(default="sklearn", description="Which of AWS's images to use.")
-    framework_version: str | None = Field(default=None, description="Default: a pinned one.")
-    image_uri: str | None = Field(default=None, description="Your own training image.")
-    algorithm: str | None = Field(default=None, description="A built-in algorithm: `xgboost`...")
+    image_uri: str | None = Field(
+        default=None, min_length=1, description="Your own training image."
+    )
+    algorithm: str | None = Field(
+        default=None, description="A built-in algorithm, such as `xgboost` or `linear-learner`."
+    )
+    framework_version: str | None = Field(
+        default=None, description="Of the framework or algorithm. Default: a pinned one."
+    )
     hyperparameters: dict[str, Any] = Field(default={}, description="The same for every trial.")
-    environment: dict[str, str] = Field(default={}, description="Variables for the job.")
-    tags: dict[str, str] = Field(default={}, description="AWS tags for the job.")
-    instance_type: str = Field(default="ml.m5.xlarge", description="The machine to train on.")
-    fallback_instance_types: list[str] = Field(
+    environment: dict[str, Text] = Field(default={}, description="Variables for the job.")
+    tags: dict[str, Text] = Field(default={}, description="AWS tags for the job.")
+    instance_type: InstanceType = Field(
+        default="ml.m5.xlarge", description="The machine to train on."
+    )
+    fallback_instance_types: list[InstanceType] = Field(
         default=[], description="Tried in order when AWS has no capacity."
     )
     instance_count: int = Field(default=1, ge=1, description="Hosts for each trial.")
     distribution: Distribution = Field(default="none", description="How hosts work together.")
     max_runtime_s: int = Field(
-        default=3600, ge=1, le=28 * 86400, description="Time limit for each trial."
+        default=3600, ge=1, le=MAX_RUNTIME_S, description="Time limit for each trial."
     )
     volume_gib: int = Field(default=30, ge=1, description="Disk for each host.")
     spot: bool = Field(default=False, description="Use spot instances.")
@@ -41,6 +118,156 @@ class Training(Section):
         default=0, ge=0, le=3600, description="Keep instances warm this long between jobs."
     )
     tensorboard: bool = Field(default=False, description="Collect each trial's TensorBoard logs.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _find_entry_point(cls, value: Any, info: ValidationInfo) -> Any:
+        """SageMaker's users write the entry point relative to `source_dir`; both ways work."""
+        if not isinstance(value, dict):
+            return value
+        script, folder = value.get("entry_point"), value.get("source_dir")
+        if not (isinstance(script, str | Path) and isinstance(folder, str | Path)):
+            return value
+        script, folder = os.fspath(script), absolute(os.fspath(folder), info)
+        if not script or script.startswith(("s3://", "~")):
+            return value
+        beside, inside = Path(absolute(script, info)), Path(folder, script)
+        if beside.is_relative_to(folder) and (os.path.exists(beside) or not os.path.exists(inside)):
+            return value
+        if os.path.exists(beside) and not os.path.exists(inside):
+            return value  # refused below, for lying outside the folder
+        return {**value, "entry_point": str(inside)}
+
+    @field_validator("entry_point", "source_dir")
+    @classmethod
+    def _on_this_machine(cls, path: str | None) -> str | None:
+        if path and path.startswith("s3://"):
+            raise ValueError("must be on this machine; Sweepyard uploads the code itself")
+        return path
+
+    @field_validator("algorithm")
+    @classmethod
+    def _known_algorithm(cls, name: str | None) -> str | None:
+        if name is None or name in images.ALGORITHMS:
+            return name
+        hint = _suggestion(name.lower(), images.ALGORITHMS)
+        raise ValueError(
+            f"{name!r} is not a built-in algorithm; "
+            + (hint or f"use one of {', '.join(images.ALGORITHMS)}")
+        )
+
+    @field_validator("framework_version", mode="before")
+    @classmethod
+    def _known_version(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            return value
+        if info.data.get("image_uri"):
+            raise ValueError("chooses among AWS's images, but image_uri is set; remove one")
+        if not {"framework", "algorithm"} <= info.data.keys():
+            return str(value)  # the fault in that key is reported
+        name = info.data["algorithm"] or info.data["framework"]
+        full = images.versions(name)
+        known = [*full, *images.aliases(name)]
+        # As a YAML number, 2.10 is 2.1.
+        spellings = [str(value), f"{value}0"] if isinstance(value, float) else [str(value)]
+        found = [text for text in spellings if text in known]
+        if len(found) > 1:
+            raise ValueError(f"as a number this could be {' or '.join(found)}; put it in quotes")
+        # AWS's scikit-learn and XGBoost images add a build number, as in 1.2-1.
+        found = found or [text for text in full if text.partition("-")[0] in spellings]
+        if not found:
+            raise ValueError(
+                f"AWS has no {name} {value} training image; the newest are {', '.join(full[-6:])}"
+            )
+        return found[-1]
+
+    @field_validator("hyperparameters")
+    @classmethod
+    def _can_be_passed(cls, values: dict[str, Any]) -> dict[str, Any]:
+        for name, value in values.items():
+            if not name.strip():
+                raise ValueError("has an empty name; give it one")
+            if instead := RESERVED_HYPERPARAMETERS.get(name):
+                raise ValueError(f"{name} is set by Sweepyard; use {instead} instead")
+            try:
+                json.dumps(value, allow_nan=False)
+            except (TypeError, ValueError):
+                raise ValueError(
+                    f"{name} is {value!r}, which JSON cannot hold; put it in quotes"
+                ) from None
+        return values
+
+    @field_validator("environment")
+    @classmethod
+    def _own_variables(cls, variables: dict[str, str]) -> dict[str, str]:
+        if taken := [name for name in variables if name in _RESERVED_VARIABLES]:
+            raise ValueError(f"SageMaker sets {', '.join(taken)} itself; use another name")
+        return variables
+
+    @field_validator("tags")
+    @classmethod
+    def _own_tags(cls, tags: dict[str, str]) -> dict[str, str]:
+        if taken := [name for name in tags if name.lower().startswith(("aws:", "sweepyard:"))]:
+            raise ValueError(
+                f"names that start with aws: or sweepyard: are reserved; rename {', '.join(taken)}"
+            )
+        return tags
+
+    @field_validator("fallback_instance_types")
+    @classmethod
+    def _no_repeats(cls, types: list[str], info: ValidationInfo) -> list[str]:
+        seen = [info.data.get("instance_type"), *types]
+        if twice := [name for name in types if seen.count(name) > 1]:
+            raise ValueError(f"{twice[0]} would be tried twice; remove the repeat")
+        return types
+
+    @field_validator("keep_alive_s")
+    @classmethod
+    def _not_with_spot(cls, seconds: int, info: ValidationInfo) -> int:
+        if seconds and info.data.get("spot"):
+            raise ValueError(
+                "SageMaker keeps no spot instance warm; remove this or spot, "
+                "or use sweep.reuse_instances, which works with spot"
+            )
+        return seconds
+
+    @model_validator(mode="after")
+    def _one_thing_to_run(self) -> Self:
+        if not (self.entry_point or self.image_uri or self.algorithm):
+            raise ValueError("needs an entry_point (your script), an image_uri or an algorithm")
+        if self.algorithm and self.entry_point:
+            raise ValueError(
+                "algorithm: a built-in algorithm runs no script; remove entry_point, "
+                "or replace algorithm with framework to run your own"
+            )
+        if self.algorithm and self.image_uri:
+            raise ValueError("algorithm: it has its own image; remove this or image_uri")
+        if not self.entry_point and self.framework not in ("sklearn", self.algorithm):
+            raise ValueError("framework: it applies only to a script; remove it or add entry_point")
+        if self.source_dir and not self.entry_point:
+            raise ValueError("source_dir: nothing in it would run; remove it or add entry_point")
+        if self.source_dir and not Path(self.entry_point or "").is_relative_to(self.source_dir):
+            raise ValueError(
+                f"entry_point: {self.entry_point} lies outside source_dir ({self.source_dir}), "
+                "so the job would not get it; move it there or change source_dir"
+            )
+        if self.spot and self.max_runtime_s > (self.spot_limit_s or MAX_RUNTIME_S):
+            raise ValueError(
+                f"max_runtime_s: {self.algorithm} writes no checkpoints, so SageMaker allows it "
+                f"{self.spot_limit_s} s on spot; lower this or remove spot"
+            )
+        return self
+
+    @property
+    def keeps_checkpoints(self) -> bool:
+        if self.checkpoints is None:
+            return self.spot and not self.spot_limit_s
+        return self.checkpoints
+
+    @property
+    def spot_limit_s(self) -> int | None:
+        """How long a spot job may wait and run, for a built-in algorithm that cannot resume."""
+        return 3600 if self.algorithm and self.algorithm not in _CHECKPOINTING_ALGORITHMS else None
 
     @property
     def code_dir(self) -> Path | None:
