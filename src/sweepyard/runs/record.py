@@ -30,6 +30,7 @@ class Job(BaseModel):
     keep_alive_s: int = 0
     spot: bool = False
     usd_per_hour: float | None  # for one instance; None if no price is known
+    reserved_s: int = 0  # for each instance
     reserved_usd: float
     noted_at: float
     state: JobState | Literal["noted", "void"] = "noted"
@@ -48,6 +49,11 @@ class Job(BaseModel):
     @property
     def live(self) -> bool:
         return self.state not in ENDED and self.state != "void"
+
+    @property
+    def open(self) -> bool:
+        """Whether it may still be costing money."""
+        return self.live or self.warm
 
     def usd_for(self, seconds: float) -> float:
         return seconds / 3600 * (self.usd_per_hour or 0.0) * self.instance_count
@@ -83,6 +89,7 @@ class Trial(BaseModel):
     fallback: int = 0  # how far down the instance types it has gone
     pruning: bool = False  # it has been told to stop for falling behind
     curve: list[tuple[float, float | None]] = []  # (step, value); None is NaN or infinite
+    carried_step: float | None = None  # the curve up to here is from earlier attempts
     artifact_uri: str | None = None
     started_at: float | None = None
     ended_at: float | None = None

@@ -1,0 +1,74 @@
+"""`stop` and `reap`."""
+
+import dataclasses
+from typing import Annotated
+
+import typer
+
+from sweepyard.cli import common
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(stop)
+    app.command()(reap)
+
+
+def stop(
+    run: Annotated[str, typer.Argument(help="The run's id.", show_default=False)],
+    target: common.FoundTarget = None,
+    pipeline: common.PipelineOption = None,
+    stack: common.Stack = None,
+    bucket: common.Bucket = None,
+    region: common.Region = None,
+    as_json: common.Json = False,
+) -> None:
+    """Stop a run's jobs and release its warm pools."""
+    from sweepyard.result import Run
+    from sweepyard.search.stopping import stop_run
+
+    where = common.find_target(target, pipeline, stack, bucket, region)
+    out = common.console(as_json)
+    with out.status(f"Stopping {run}"):
+        record = stop_run(where, run)
+    if record.status == "running":
+        out.print(f"Run {run} was told to stop. Its controller will, when its current step ends.")
+    elif record.status == "stopped":
+        out.print(f"Run {run} is stopped, with no job left. `run --run-id {run}` resumes it.")
+    else:
+        out.print(f"Run {run} had already ended ({record.status}), with no job left.")
+    if as_json:
+        common.print_json(Run.from_record(record).to_json())
+
+
+def reap(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
+    silent_minutes: Annotated[
+        float, typer.Option(min=0, help="How long a controller must have been silent.")
+    ] = 30,
+    target: common.FoundTarget = None,
+    pipeline: common.PipelineOption = None,
+    stack: common.Stack = None,
+    bucket: common.Bucket = None,
+    region: common.Region = None,
+    as_json: common.Json = False,
+) -> None:
+    """Stop the runs whose controller has long been silent."""
+    from sweepyard.search import stopping
+
+    where = common.find_target(target, pipeline, stack, bucket, region)
+    reaped = stopping.reap(where, silent_minutes * 60, dry_run)
+    out = common.console(as_json)
+    for run in reaped:
+        if run.error:
+            out.print(f"Could not stop {run.run_id}: {run.error}")
+            continue
+        verb = "Would stop" if dry_run else "Stopped"
+        out.print(f"{verb} {run.run_id}, silent for {run.silent_s / 60:.0f} minutes.")
+        for job in run.jobs:
+            out.print(f"  {job}")
+    if not reaped:
+        out.print(f"No run has been without a controller for {silent_minutes:g} minutes.")
+    if as_json:
+        common.print_json([dataclasses.asdict(run) for run in reaped])
+    if any(run.error for run in reaped):
+        raise typer.Exit(1)

@@ -1,0 +1,21 @@
+"""What a pipeline remembers of its earlier runs."""
+
+from typing import Any, Literal
+
+from sweepyard.runs.paths import pipeline_key
+from sweepyard.runs.stored import decode, encode
+from sweepyard.store import Store
+
+#: `best` is for warm starts; `last-good` lets an unchanged scheduled run be skipped.
+Memory = Literal["best", "last-good"]
+
+
+def remember(store: Store, pipeline: str, what: Memory, **fields: Any) -> None:
+    store.put(pipeline_key(pipeline, f"{what}.json"), encode(**fields))
+
+
+def recall(store: Store, pipeline: str, what: Memory) -> dict[str, Any]:
+    """Empty if there is nothing to recall."""
+    key = pipeline_key(pipeline, f"{what}.json")
+    data = store.get(key)
+    return {} if data is None else decode(data, store.uri(key))

@@ -1,0 +1,158 @@
+"""Beginning or resuming a run, and what each way of leaving it does to its jobs."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sweepyard.data.sources import resolve_sources
+from sweepyard.errors import (
+    ConfigError,
+    DataRejected,
+    RunBusy,
+    RunStopped,
+    SweepyardError,
+    Unavailable,
+)
+from sweepyard.runs.context import STOP, HeldRun, RunContext, stop_reason
+from sweepyard.runs.ending import end_run
+from sweepyard.runs.hold import HOLD, Hold
+from sweepyard.runs.identity import identity_of, recorded, refuse_changes
+from sweepyard.runs.journal import Journal
+from sweepyard.runs.paths import ACTIVE, RunPaths, check_run_id, job_prefix, new_run_id
+from sweepyard.runs.record import RunKind, RunRecord, RunStatus
+from sweepyard.search.controller import reopen_stopped, wind_down
+from sweepyard.search.stopping import request_stop
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.spec.sweep import Sweep
+from sweepyard.target import Target
+
+INTERRUPTED = "The run was interrupted or cancelled."
+
+
+@contextmanager
+def open_run(
+    pipeline: Pipeline, target: Target, run_id: str | None, kind: RunKind
+) -> Iterator[RunContext]:
+    """Hold a new or earlier run for the length of the block.
+
+    An interrupt, a request to stop or one of our own errors stops the run's jobs. An outage or
+    a bug leaves them running, to be adopted by the next controller or stopped by the reaper.
+    """
+    run_id = check_run_id(run_id or new_run_id(pipeline.name, target.clock.now()))
+    paths = RunPaths(target.store, run_id)
+    # Read first: a request that comes after this point is meant for us.
+    earlier_stop = stop_reason(paths)
+    with Hold(target.store, paths.key(HOLD), target.clock, f"Run {run_id}") as hold:
+        journal = Journal.open(paths)
+        held = journal and HeldRun(target, journal, hold)
+        try:
+            held = run = _begin(pipeline, target, paths, kind, hold, journal, earlier_stop)
+        except Exception:
+            raise  # a refusal leaves the run as it was
+        except BaseException:
+            if held:
+                _stop(held, INTERRUPTED)
+            raise
+        try:
+            yield run
+        except RunBusy:
+            raise
+        except RunStopped as error:
+            _stop(run, str(error))
+            raise
+        except Exception as error:
+            _fail(run, error)
+            raise
+        except BaseException:
+            _stop(run, INTERRUPTED)
+            raise
+        if not run.finished:
+            end_run(run, "completed", run.record.reason)
+
+
+def _begin(
+    pipeline: Pipeline,
+    target: Target,
+    paths: RunPaths,
+    kind: RunKind,
+    hold: Hold,
+    journal: Journal | None,
+    earlier_stop: str | None,
+) -> RunContext:
+    sources = resolve_sources(pipeline, target)
+    identity = identity_of(pipeline, sources)
+    journal = journal or Journal(paths, _new_record(pipeline, target, paths.run_id, kind))
+    run = RunContext(target, journal, hold, pipeline, sources)
+    record = run.record
+    if record.kind != kind:
+        raise ConfigError(
+            f"Run {record.run_id} is a {record.kind}, not a {kind}; choose another --run-id."
+        )
+    # A run that has started no job, such as a rejected one, may go on with mended inputs.
+    if record.jobs:
+        refuse_changes(record, identity)
+    if record.status == "completed" and not _asks_for_more(record, pipeline.sweep):
+        return run
+    if earlier_stop:
+        wind_down(run, earlier_stop)
+    if earlier_stop or record.status != "running":
+        reopen_stopped(run)
+    if not record.jobs:
+        record.validation = record.staged = None
+        record.warnings = []
+    record.status, record.reason, record.ended_at = "running", None, None
+    record.identity, record.pipeline = identity, recorded(pipeline)
+    record.budget_reached = False
+    target.store.put(ACTIVE + record.run_id, b"")
+    run.save_header()
+    if earlier_stop:
+        target.store.delete(paths.key(STOP))
+    return run
+
+
+def _new_record(pipeline: Pipeline, target: Target, run_id: str, kind: RunKind) -> RunRecord:
+    now = target.clock.now()
+    return RunRecord(
+        run_id=run_id,
+        kind=kind,
+        target=target.name,
+        name=pipeline.name,
+        pipeline=recorded(pipeline),
+        job_prefix=job_prefix(pipeline.name, run_id, target.store, now),
+        created_at=now,
+    )
+
+
+def _asks_for_more(record: RunRecord, sweep: Sweep) -> bool:
+    before = Sweep.model_validate(record.pipeline["sweep"])
+    if record.budget_reached:
+        return sweep.budget_usd is None or sweep.budget_usd > (before.budget_usd or 0)
+    return record.kind != "bakeoff" and sweep.trial_count > before.trial_count
+
+
+def _stop(run: HeldRun, reason: str) -> None:
+    if run.record.status == "completed":
+        return
+    # First, since stopping many jobs may take longer than we are given.
+    request_stop(run.target, run.paths.run_id, reason)
+    run.reload()
+    wind_down(run, reason)
+    end_run(run, "stopped", reason)
+
+
+def _fail(run: RunContext, error: Exception) -> None:
+    if run.finished:
+        return
+    status: RunStatus = "rejected" if isinstance(error, DataRejected) else "failed"
+    ours = isinstance(error, SweepyardError)
+    try:
+        if ours and not isinstance(error, Unavailable):
+            wind_down(run, "The run failed.")
+        end_run(run, status, str(error) if ours else f"{type(error).__name__}: {error}")
+    except (SweepyardError, OSError) as second:
+        # The first error is the one to report. The run stays listed for the reaper.
+        logging.getLogger(__name__).warning(
+            "Run %s could not be closed; `sweepyard stop` or `sweepyard reap` will do it. %s",
+            run.paths.run_id,
+            second,
+        )

@@ -1,0 +1,257 @@
+"""One loop that starts trials, polls them together, prunes, retries and records."""
+
+from collections.abc import Callable, Mapping
+
+from sweepyard.errors import Unavailable
+from sweepyard.jobs.spec import JobSpec
+from sweepyard.runs.context import HeldRun, RunContext
+from sweepyard.runs.observer import observers
+from sweepyard.runs.record import Role, Trial
+from sweepyard.search.agenda import Agenda, FixedAgenda, SweepAgenda
+from sweepyard.search.budget import evaluation_usd, usd
+from sweepyard.search.fleet import Fleet, NoQuota
+from sweepyard.search.placing import JobPerTrial, Placer
+from sweepyard.search.tracker import Tracker, announce_end
+
+#: Launches are paced, so a wide sweep stops launching this often to poll.
+LAUNCH_SPELL_S = 10
+#: The pause after every instance type has been out of capacity, or the service has failed.
+RETRY_PAUSE_S = 30
+#: An outage longer than this ends the controller. The jobs go on, and can be adopted.
+MAX_OUTAGE_S = 3600
+_BUDGET_REACHED = "The budget was reached"
+
+
+def run_sweep(run: RunContext) -> None:
+    """Run the pipeline's trials, or what is left of them. Blocks until no job is open."""
+    Controller(run, "sweep", SweepAgenda(run), run.pipeline.sweep.max_parallel).run()
+
+
+def run_fixed(
+    run: RunContext, role: Role, specs: Mapping[str, JobSpec], max_parallel: int | None = None
+) -> dict[str, Trial]:
+    """Run each labelled job once. A label that is left out did not fit the budget."""
+    agenda = FixedAgenda(run, role, specs)
+    Controller(run, role, agenda, max_parallel or run.pipeline.sweep.max_parallel).run()
+    work = run.record.work
+    return {label: work[agenda.key(label)] for label in specs if agenda.key(label) in work}
+
+
+def wind_down(run: HeldRun, reason: str) -> None:
+    """Stop every job, release every warm pool, and wait until that is so.
+
+    A trial that finished first keeps its result; the rest become `stopped`, for `reason`.
+    """
+    running = [trial for trial in run.record.work.values() if trial.status == "running"]
+    if not running and not any(job.open or job.state == "void" for job in run.record.jobs.values()):
+        return
+    fleet = Fleet(run)
+    if live := sum(job.live for job in fleet.open.values()):
+        run.note(f"Stopping {live} of the run's jobs.")
+    followed = []
+    for role in sorted({trial.role for trial in running}):
+        placer = _placer(run, fleet, role)
+        followed.append(tracker := Tracker(run, placer))
+        for trial in running:
+            if trial.role == role and not trial.waiting:
+                placer.adopt(trial)
+                tracker.follow(trial)
+
+    def explain(trial: Trial) -> None:
+        if trial.status == "stopped":
+            trial.reason = reason
+
+    def turn() -> bool:
+        fleet.stop(fleet.open.values())
+        fleet.poll()
+        fleet.release_pools()
+        for tracker in followed:
+            list(tracker.read())
+            tracker.settle(explain)
+        if not fleet.open:
+            fleet.recheck_void()
+        if not fleet.open and not any(tracker.active for tracker in followed):
+            _stop_waiting(run, running, reason)
+            return True
+        run.hold.keep()
+        run.target.backend.wait()
+        return False
+
+    _repeat(run, turn)
+    fleet.report_overruns()
+
+
+def reopen_stopped(run: HeldRun) -> None:
+    """Set a resumed run's stopped trials waiting for another attempt."""
+    stopped = [trial for trial in run.record.work.values() if trial.status == "stopped"]
+    for trial in stopped:
+        trial.status, trial.waiting, trial.reason, trial.ended_at = "running", True, None, None
+    run.record.warnings = [w for w in run.record.warnings if not w.startswith(_BUDGET_REACHED)]
+    if stopped:
+        run.save(*stopped)
+
+
+class Controller:
+    def __init__(self, run: RunContext, role: Role, agenda: Agenda, max_parallel: int) -> None:
+        self._run = run
+        self._role = role
+        self._agenda = agenda
+        self._max_parallel = max_parallel
+        self._clock = run.target.clock
+        evaluates_later = run.record.kind == "retrain" and role != "evaluate"
+        set_aside = evaluation_usd(run.pipeline, run.target) if evaluates_later else 0.0
+        self._fleet = Fleet(run, run.pipeline.sweep.budget_usd, set_aside)
+        self._placer = _placer(run, self._fleet, role)
+        self._tracker = Tracker(run, self._placer)
+        #: Trials between attempts, with the time from which they may start again.
+        self._waiting: dict[str, tuple[Trial, float]] = {}
+        self._out_of_money = False
+
+    def run(self) -> None:
+        for trial in self._agenda.trials:
+            if trial.status != "running":
+                continue
+            _announce_start(trial)
+            if trial.waiting:
+                self._waiting[trial.key] = trial, 0.0
+            else:
+                self._placer.adopt(trial)
+                self._tracker.follow(trial)
+        _repeat(self._run, self._turn)
+        self._fleet.report_overruns()
+
+    def _turn(self) -> bool:
+        """Returns whether all is done."""
+        self._fleet.poll()
+        self._prune()
+        self._tracker.settle(self._attempt_ended)
+        self._run.check_stop()
+        self._agenda.check()
+        more_to_launch = self._fill()
+        for observer in observers():
+            observer.tick(self._run.record)
+        if not self._tracker.active and (self._out_of_money or not self._next_spec(ready=False)):
+            self._placer.close()
+            if not self._fleet.open:
+                self._conclude()
+                return True
+        if not more_to_launch:
+            self._run.target.backend.wait()
+        return False
+
+    def _prune(self) -> None:
+        for trial in self._tracker.read():
+            reason = self._agenda.should_stop(trial)
+            # A trial whose job has ended has been paid for in full, and may as well count.
+            if reason and not trial.pruning and self._run.record.jobs[trial.job_names[-1]].live:
+                trial.pruning, trial.reason = True, reason
+                self._run.save(trial)
+        for trial, _ in self._tracker.active.values():
+            if trial.pruning:
+                self._placer.stop(trial)
+
+    def _attempt_ended(self, trial: Trial) -> None:
+        if trial.status != "running":
+            self._agenda.tell(trial)
+            return
+        types = len(self._agenda.spec_of(trial).training.instance_types)
+        round_is_over = trial.retries > 0 and trial.fallback % types == 0
+        self._waiting[trial.key] = trial, self._clock.now() + RETRY_PAUSE_S * round_is_over
+
+    def _fill(self) -> bool:
+        """Start trials while there is room. Returns whether it broke off only to poll."""
+        deadline = self._clock.now() + LAUNCH_SPELL_S
+        self._out_of_money = False
+        while self._placer.busy < self._max_parallel and (spec := self._next_spec(ready=True)):
+            room = self._placer.room(spec)
+            if room != "yes":
+                self._out_of_money = room == "no_money"
+                break
+            if self._clock.now() > deadline:
+                return True
+            if trial := self._ready_trial():
+                del self._waiting[trial.key]
+            else:
+                _announce_start(trial := self._agenda.make())
+            self._start(trial)
+        return False
+
+    def _start(self, trial: Trial) -> None:
+        spec = self._agenda.spec_of(trial)
+        attempts, trial.waiting = len(trial.job_names), False
+        try:
+            self._placer.start(trial, spec)
+        except NoQuota as error:
+            if trial.fallback % len(spec.training.instance_types) == 0:
+                raise
+            trial.fallback += 1  # the attempt comes back void, and goes on down the list
+            self._run.warn(f"A fallback instance type was passed over. {error}")
+        finally:
+            if len(trial.job_names) > attempts:
+                self._tracker.follow(trial)
+            else:
+                trial.waiting = True
+                self._waiting[trial.key] = trial, 0.0
+
+    def _ready_trial(self) -> Trial | None:
+        now = self._clock.now()
+        return next((trial for trial, due in self._waiting.values() if due <= now), None)
+
+    def _next_spec(self, ready: bool) -> JobSpec | None:
+        """What would start next: now if `ready`, else at any time."""
+        trial = self._ready_trial() if ready else next((t for t, _ in self._waiting.values()), None)
+        if trial:
+            return self._agenda.spec_of(trial)
+        # A trial that pauses before a retry keeps its slot.
+        if ready and self._placer.busy + len(self._waiting) >= self._max_parallel:
+            return None
+        return self._agenda.upcoming()
+
+    def _conclude(self) -> None:
+        if not self._out_of_money:
+            return
+        run = self._run
+        _stop_waiting(run, self._agenda.trials, f"{_BUDGET_REACHED} before it could run.")
+        run.record.budget_reached = True
+        run.save_header()
+        run.warn(
+            f"{_BUDGET_REACHED} after {len(self._agenda.trials)} {self._role} "
+            f"{'trials' if self._role == 'sweep' else 'jobs'}: what is left of "
+            f"{usd(run.pipeline.sweep.budget_usd or 0)} would not cover another job's worst case. "
+            "Raise sweep.budget_usd and use the same run id to go on."
+        )
+
+
+def _placer(run: HeldRun, fleet: Fleet, role: Role) -> Placer:
+    return JobPerTrial(run, fleet)
+
+
+def _repeat(run: HeldRun, turn: Callable[[], bool]) -> None:
+    """Take turns until one says that all is done, riding out outages."""
+    clock = run.target.clock
+    down_since: float | None = None
+    while True:
+        try:
+            if turn():
+                return
+            down_since = None
+        except Unavailable as error:
+            if down_since is None:
+                down_since = clock.now()
+                run.note(f"Waiting for AWS to answer. {error}")
+            if clock.now() - down_since > MAX_OUTAGE_S:
+                raise
+            clock.sleep(5)
+
+
+def _stop_waiting(run: HeldRun, trials: list[Trial], reason: str) -> None:
+    for trial in (left := [trial for trial in trials if trial.status == "running"]):
+        trial.status, trial.reason, trial.waiting = "stopped", reason, False
+        trial.ended_at = run.target.clock.now()
+        announce_end(trial)
+    run.save(*left)
+
+
+def _announce_start(trial: Trial) -> None:
+    for observer in observers():
+        observer.trial_started(trial)

@@ -1,0 +1,223 @@
+"""The one gate through which every job is launched, and the books that it keeps."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Literal
+
+from sweepyard.errors import AwsError, ConfigError, RunFailed
+from sweepyard.jobs.backend import ENDED, JobStatus, QuotaExceeded
+from sweepyard.jobs.request import build_request
+from sweepyard.jobs.spec import JobSlot, JobSpec
+from sweepyard.runs.context import HeldRun
+from sweepyard.runs.record import Job, Role, Trial
+from sweepyard.search.budget import unpriced, usd, worst_case_s, worst_case_usd
+from sweepyard.spec.training import Training
+
+Room = Literal["yes", "wait", "no_money"]
+
+QUOTA_RETRY_S = 30
+#: A submitted job that listings leave out for this long is asked for by name.
+UNLISTED_S = 60
+_OVERRUN = "AWS billed past the reserved time"
+
+
+class NoQuota(RunFailed):
+    """The account may not run even one such job."""
+
+
+class Fleet:
+    """Reserves each job's worst case, notes it in the record, and only then submits it.
+
+    All state is in the record, so after any error, or in a new process, `poll` catches up.
+    """
+
+    def __init__(
+        self, run: HeldRun, budget_usd: float | None = None, set_aside_usd: float = 0.0
+    ) -> None:
+        self._run = run
+        self._backend = run.target.backend
+        self._clock = run.target.clock
+        self._budget_usd = budget_usd
+        self._set_aside_usd = set_aside_usd
+        jobs = run.record.jobs.values()
+        self.open = {job.name: job for job in jobs if job.open}
+        self._closed_usd = sum(job.cost_usd for job in jobs if not job.open)
+        self._at_quota_until = 0.0
+        self._told: set[tuple[str, str]] = set()
+
+    @property
+    def free_usd(self) -> float | None:
+        """What is left if every open job costs its most. None with no budget."""
+        if self._budget_usd is None:
+            return None
+        committed = self._closed_usd + sum(job.committed_usd for job in self.open.values())
+        return self._budget_usd - self._set_aside_usd - committed
+
+    def room(self, training: Training) -> Room:
+        """Whether a job may be launched now, later, or never."""
+        if self._clock.now() < self._at_quota_until:
+            return "wait"
+        if (free := self.free_usd) is None:
+            return "yes"
+        needed = worst_case_usd(training, self._run.target)
+        if needed is None:
+            raise unpriced(training, self._run.target)
+        if needed <= free + 1e-12:
+            return "yes"
+        if any(job.live for job in self.open.values()):
+            self._run.warn(
+                "Fewer jobs ran at once than asked for, so that the budget holds even if "
+                "each of them runs to its time limit."
+            )
+        else:
+            self.release_pools()
+        return "wait" if self.open else "no_money"
+
+    def launch(
+        self,
+        spec: JobSpec,
+        slot: JobSlot,
+        role: Role,
+        *trials: Trial,
+        fallback: int = 0,
+        worker_slots: int | None = None,
+    ) -> Job:
+        """Call only after `room` said yes. `trials` are stored together with the job.
+
+        The job comes back `void` if the account is at its quota. Give a void job's name to the
+        next try: should the first request arrive after all, the second then starts nothing.
+        """
+        target, training = self._run.target, spec.training
+        instance_type = training.instance_types[fallback % len(training.instance_types)]
+        chosen = training.model_copy(update={"instance_type": instance_type})
+        request = build_request(dataclasses.replace(spec, training=chosen), slot, target.site)
+        price = target.catalog.price(instance_type)
+        earlier = self._run.record.jobs.get(slot.name)
+        job = self.open[slot.name] = Job(
+            name=slot.name,
+            role=role,
+            instance_type=instance_type,
+            instance_count=training.instance_count,
+            volume_gib=training.volume_gib,
+            max_runtime_s=training.max_runtime_s,
+            keep_alive_s=training.keep_alive_s,
+            spot=training.spot,
+            usd_per_hour=price.usd_per_hour if price else None,
+            reserved_s=worst_case_s(training, target),
+            reserved_usd=worst_case_usd(training, target) or 0.0,
+            noted_at=earlier.noted_at if earlier else self._clock.now(),
+            worker_slots=worker_slots,
+        )
+        self._run.save(job, *trials)
+        try:
+            self._backend.submit(request)
+        except (QuotaExceeded, AwsError, ConfigError) as error:
+            # The refusal may be of a repeat, after the first request's reply was lost.
+            self._apply(job, self._backend.describe(job.name))
+            self._run.save(job)
+            if job.state == "void":
+                self._refused(job, error)
+        else:
+            job.state = "pending"  # stored with its next change; `noted` means the same
+        return job
+
+    def poll(self) -> None:
+        """Bring every open job up to date."""
+        now = self._clock.now()
+        asked = {job.name: job.noted_at for job in self.open.values()}
+        statuses = self._backend.poll(self._run.record.job_prefix, asked) if asked else {}
+        changed = []
+        try:
+            for job in list(self.open.values()):
+                status = statuses.get(job.name)
+                if status is None and job.state != "noted" and now - job.noted_at < UNLISTED_S:
+                    continue
+                if self._apply(job, status or self._backend.describe(job.name)):
+                    changed.append(job)
+        finally:
+            self._run.save(*changed)
+        self._send_stops()
+
+    def stop(self, jobs: Iterable[Job]) -> None:
+        """Does not wait. A stopping job keeps its reservation until it has ended."""
+        live = [job for job in jobs if job.live and not job.stop_requested]
+        for job in live:
+            job.stop_requested = True
+        self._run.save(*live)
+        self._send_stops()
+
+    def recheck_void(self) -> None:
+        """Take back any job whose request arrived after it was given up for lost."""
+        for job in [job for job in self._run.record.jobs.values() if job.state == "void"]:
+            if status := self._backend.describe(job.name):
+                self.open[job.name] = job
+                self._apply(job, status)
+                self._run.save(job)
+
+    def release_pools(self) -> None:
+        for job in self.open.values():
+            if job.warm and ("release", job.name) not in self._told:
+                self._backend.release(job.name)
+                self._told.add(("release", job.name))
+
+    def report_overruns(self) -> None:
+        record = self._run.record
+        excess = {
+            job.name: job.usd_for(seconds)
+            for job in record.jobs.values()
+            if (seconds := job.billable_s - (job.reserved_s - job.keep_alive_s)) > 0
+        }
+        if not excess:
+            return
+        text = (
+            f"{_OVERRUN} on {len(excess)} of the jobs, by {usd(sum(excess.values()))} in all "
+            f"(most on {max(excess, key=lambda name: excess[name])}). "
+            "Raise aws.transfer_allowance_s to cover slow downloads and uploads."
+        )
+        record.warnings = [w for w in record.warnings if w == text or not w.startswith(_OVERRUN)]
+        self._run.warn(text)
+
+    def _send_stops(self) -> None:
+        for job in self.open.values():
+            wanted = job.stop_requested and job.state in ("pending", "running")
+            if wanted and ("stop", job.name) not in self._told:
+                self._backend.stop(job.name)
+                self._told.add(("stop", job.name))
+                self._run.hold.keep()  # 200 stops take minutes
+
+    def _refused(self, job: Job, error: Exception) -> None:
+        if not isinstance(error, QuotaExceeded):
+            raise error
+        quota = error.quota or f"{job.instance_type} for training job usage"
+        if error.limit is not None and error.limit < job.instance_count:
+            raise NoQuota(
+                f"The account's quota '{quota}' is {error.limit} in {self._run.target.site.region}"
+                f", and a job needs {job.instance_count}. Request more in Service Quotas, or "
+                "choose another instance type."
+            ) from error
+        self._at_quota_until = self._clock.now() + QUOTA_RETRY_S
+        self._run.warn(f"Trials waited for the account's quota '{quota}'; a higher one is faster.")
+
+    def _apply(self, job: Job, status: JobStatus | None) -> bool:
+        """Returns whether anything changed."""
+        before = (job.state, job.warm, job.warm_s)
+        if status is None and job.state == "noted":
+            job.state = "void"
+        elif status is None:
+            if job.live:  # its cost is unknown, so it is counted at its most
+                job.state, job.cause, job.reason = "failed", "setup", "The job was deleted."
+                job.ended_at, job.billable_s = self._clock.now(), job.reserved_s - job.keep_alive_s
+            job.warm = False
+        elif status.state in ENDED:
+            for field in dataclasses.fields(status):
+                setattr(job, field.name, getattr(status, field.name))
+            job.ended_at = job.ended_at or self._clock.now()
+        elif job.state not in ENDED:  # a listing may lag behind a description
+            job.state = status.state
+            job.started_at = status.started_at or job.started_at
+        if job.state in ENDED and before[0] not in ENDED:
+            self._at_quota_until = 0.0
+        if not job.open:
+            del self.open[job.name]
+            self._closed_usd += job.cost_usd
+        return before != (job.state, job.warm, job.warm_s)

@@ -1,0 +1,147 @@
+"""Where trials run. The plain way is one job for each attempt."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from sweepyard.jobs.backend import Cause, LogLine
+from sweepyard.jobs.spec import JobSpec
+from sweepyard.runs.context import HeldRun
+from sweepyard.runs.record import Job, Trial
+from sweepyard.search.fleet import Fleet, Room
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How an attempt ended. `void` is one that never began, and costs the trial nothing."""
+
+    state: Literal["completed", "failed", "stopped", "void"]
+    cause: Cause | None = None
+    reason: str | None = None
+    instance_type: str = ""
+    artifact_uri: str | None = None
+    ended_at: float | None = None
+    #: Whether a next attempt would go on from this one's checkpoints.
+    resumable: bool = False
+
+
+class Placer(Protocol):
+    """Any method may raise `Unavailable`; calling it again later must lose nothing."""
+
+    @property
+    def busy(self) -> int:
+        """Trials that hold a slot: those that are stopping too, but none that has ended."""
+
+    def room(self, spec: JobSpec) -> Room: ...
+
+    def start(self, trial: Trial, spec: JobSpec) -> None:
+        """Begin an attempt, after `room` said yes. Stores the trial before anything runs."""
+
+    def adopt(self, trial: Trial) -> None:
+        """Follow an attempt that an earlier controller began."""
+
+    def stop(self, trial: Trial) -> None:
+        """Does not wait, and is harmless to repeat."""
+
+    def lines(self) -> Iterator[tuple[str, LogLine]]:
+        """New log lines, each with its trial's key. Called after each of the fleet's polls."""
+
+    def ended(self) -> Iterator[tuple[Trial, Outcome]]:
+        """Each attempt that is over and whose log has been given, once.
+
+        Sets the trial's start and cost, and takes a void attempt off its job names.
+        """
+
+    def close(self) -> None:
+        """No trial is left. Called after each poll until the fleet has no open job."""
+
+
+class JobPerTrial:
+    def __init__(self, run: HeldRun, fleet: Fleet) -> None:
+        self._run = run
+        self._fleet = fleet
+        self._follower = run.target.backend.follow(run.record.job_prefix)
+        self._trials: dict[str, Trial] = {}  # by job name
+        self._seen_ended_at: dict[str, float] = {}
+        self._fully_read: list[str] = []
+
+    @property
+    def busy(self) -> int:
+        return sum(job.live for job in self._jobs())
+
+    def room(self, spec: JobSpec) -> Room:
+        return self._fleet.room(spec.training)
+
+    def start(self, trial: Trial, spec: JobSpec) -> None:
+        slot = self._run.paths.slot(
+            self._run.record.job_prefix, trial.key, len(trial.job_names) + 1
+        )
+        trial.job_names.append(slot.name)
+        try:
+            self._fleet.launch(spec, slot, trial.role, trial, fallback=trial.fallback)
+        finally:
+            if slot.name in self._run.record.jobs:
+                self.adopt(trial)
+            else:
+                trial.job_names.pop()
+
+    def adopt(self, trial: Trial) -> None:
+        self._trials[trial.job_names[-1]] = trial
+
+    def stop(self, trial: Trial) -> None:
+        self._fleet.stop([self._run.record.jobs[trial.job_names[-1]]])
+
+    def lines(self) -> Iterator[tuple[str, LogLine]]:
+        now = self._run.target.clock.now()
+        jobs = self._jobs()
+        done = [job.name for job in jobs if self._log_is_complete(job, now)]
+        created = {job.name: job.noted_at for job in jobs if job.state not in ("noted", "void")}
+        for line in self._follower.read(created):
+            yield self._trials[line.job].key, line
+        self._fully_read = done
+
+    def ended(self) -> Iterator[tuple[Trial, Outcome]]:
+        jobs = self._run.record.jobs
+        while self._fully_read:
+            job = jobs[self._fully_read.pop(0)]
+            trial = self._trials.pop(job.name)
+            self._seen_ended_at.pop(job.name, None)
+            if job.state == "void":
+                trial.job_names.pop()
+            trial.started_at = trial.started_at or job.started_at
+            trial.cost_usd = sum(jobs[n].usd_for(jobs[n].billable_s) for n in trial.job_names)
+            yield trial, self._outcome(job)
+
+    def close(self) -> None:
+        self._fleet.release_pools()
+
+    def _jobs(self) -> list[Job]:
+        return [self._run.record.jobs[name] for name in self._trials]
+
+    def _log_is_complete(self, job: Job, now: float) -> bool:
+        if job.live:
+            return False
+        if job.state == "void" or job.cause in ("requested", "capacity"):
+            return True  # nothing is decided by its last lines
+        # By our own clock too, in case the service's is ahead of it.
+        seen_at = self._seen_ended_at.setdefault(job.name, now)
+        return now >= min(seen_at, job.ended_at or seen_at) + self._run.target.backend.log_lag_s
+
+    def _outcome(self, job: Job) -> Outcome:
+        state: Literal["completed", "failed", "stopped", "void"] = "failed"
+        if job.state in ("completed", "stopped", "void"):
+            state = job.state
+        return Outcome(
+            state,
+            job.cause,
+            job.reason,
+            job.instance_type,
+            job.artifact_uri,
+            job.ended_at,
+            resumable=keeps_checkpoints(self._run),
+        )
+
+
+def keeps_checkpoints(run: HeldRun) -> bool:
+    training = run.record.pipeline["training"]
+    return bool(training["spot"] if training["checkpoints"] is None else training["checkpoints"])
