@@ -1,1 +1,16 @@
-"""Prefect flows."""
+"""The Prefect flows. Prefect loads when one of them is first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sweepyard.flows.reaper import reap
+    from sweepyard.flows.training import bakeoff, retrain, sweep
+
+__all__ = ["bakeoff", "reap", "retrain", "sweep"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{'reaper' if name == 'reap' else 'training'}"), name)

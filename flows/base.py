@@ -1,0 +1,105 @@
+"""What the flows share: how they end, and what Prefect may store of their parameters."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, ParamSpec, cast
+
+from prefect import Flow
+from prefect.exceptions import TerminationSignal
+from prefect.states import Cancelled, Completed, Failed, State
+
+from sweepyard.errors import DataRejected, RunStopped, SweepyardError
+from sweepyard.result import Run
+from sweepyard.tasks.cancellation import stop_jobs
+from sweepyard.tasks.pipelines import without_secrets
+
+P = ParamSpec("P")
+Listener = Callable[[Run | BaseException], None]
+
+HELP = {
+    "pipeline": "A pipeline file's path, or what `sweepyard deploy` published.",
+    "target": "Where the jobs run: on the machine that runs the flow, or on SageMaker.",
+    "run_id": "Leave empty for a new run. An earlier run's id resumes that run.",
+    "settings": "Changes for this run only. An empty field keeps the pipeline's value.",
+    "instance_types": "The types to compare. Default: the current one and the advised ones.",
+    "instance_counts": "The numbers of hosts to compare.",
+    "input_modes": "The input modes to compare.",
+    "deadline_s": "Recommend only what finishes within this many seconds.",
+}
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Hear a flow's result or error before Prefect does, and take over its interrupts."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+class PipelineFlow(Flow[P, Run]):
+    """Keeps the values of `training.environment` out of Prefect's database."""
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return without_secrets(super().serialize_parameters(parameters))
+
+    def with_options(self, **options: Any) -> Flow[P, Run]:  # type: ignore[override]
+        copy = super().with_options(**options)
+        copy.__class__ = PipelineFlow
+        return copy
+
+
+def pipeline_flow(steps: Callable[P, Run]) -> Flow[P, Run]:
+    """Like `@flow`, but the flow run's state says in plain words how the run ended."""
+
+    @functools.wraps(steps)
+    def body(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
+        listener = _listener.get()
+        outcome: Run | BaseException
+        try:
+            outcome = steps(*args, **kwargs)
+        except SweepyardError as error:
+            outcome = error
+        except (Exception, KeyboardInterrupt, TerminationSignal) as error:
+            if listener is None:
+                raise
+            terminated = isinstance(error, TerminationSignal)
+            outcome = RunStopped("Stopped by SIGTERM.") if terminated else error
+        if listener:
+            listener(outcome)
+        return _state_of(outcome)
+
+    # Prefect reads the form's help from the docstring.
+    names = [name for name in inspect.signature(steps).parameters if name in HELP]
+    body.__doc__ = f"{steps.__doc__}\n\nArgs:\n" + "".join(f"    {n}: {HELP[n]}\n" for n in names)
+    return PipelineFlow(
+        cast("Callable[P, Run]", body),
+        description=steps.__doc__,
+        on_cancellation=[stop_jobs],
+        # Our own checks name the key and the fix; Prefect's would log the values, secrets too.
+        validate_parameters=False,
+        persist_result=False,
+    )
+
+
+def _state_of(outcome: Run | BaseException) -> State[Any]:
+    """Prefect hands a state's data to the flow's caller, and raises it if it is an error."""
+    if isinstance(outcome, Run):
+        if outcome.status == "skipped":
+            return Completed(name="Skipped", message=outcome.reason, data=outcome)
+        return Completed(data=outcome)
+    if isinstance(outcome, KeyboardInterrupt):
+        outcome = RunStopped("Stopped by Ctrl-C.")
+    if isinstance(outcome, RunStopped):
+        return Cancelled(message=str(outcome), data=outcome)
+    if isinstance(outcome, DataRejected):
+        return Failed(name="Rejected", message=str(outcome), data=outcome)
+    if isinstance(outcome, SweepyardError):
+        return Failed(message=str(outcome), data=outcome)
+    raise outcome

@@ -1,0 +1,202 @@
+"""Which Prefect server to use, and how to start one. Importing this does not load Prefect."""
+
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from sweepyard.errors import ConfigError, SweepyardError, Unavailable
+from sweepyard.home import home, write_atomically
+
+HOST = "127.0.0.1"
+START_S = 300
+ADDRESS_FORMAT = 1
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+}
+#: By default the server stores task states one at a time, and falls minutes behind a sweep.
+BATCHING = {
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "500",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+}
+#: No UI, no scheduler, and none of the block types that only the UI offers.
+TEMPORARY = {
+    "PREFECT__SERVER_EPHEMERAL": "1",
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+}
+
+
+def silence_telemetry() -> None:
+    """Call before Prefect is imported, which is when it first reports."""
+    for name, value in NO_TELEMETRY.items():
+        os.environ.setdefault(name, value)
+
+
+def configured_url() -> str | None:
+    """The server that the user's Prefect profile or variables name."""
+    silence_telemetry()
+    from prefect.settings import get_current_settings
+
+    return get_current_settings().api.url
+
+
+def api_url(port: int) -> str:
+    return f"http://{HOST}:{port}/api"
+
+
+def answers(port: int) -> bool:
+    connection = http.client.HTTPConnection(HOST, port, timeout=10)
+    try:
+        connection.request("GET", "/api/health")
+        return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def bypass_proxy() -> None:
+    """Keep calls to our own server away from the user's HTTP proxy."""
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+    proxied = any(name.lower() in ("http_proxy", "all_proxy") for name in os.environ)
+    if proxied and not {HOST, "*"} & set(listed.split(",")):
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"{listed},{HOST}".lstrip(",")
+
+
+class Server:
+    """A Prefect server on loopback, over the user's own Prefect database."""
+
+    def __init__(self, port: int = 0, *, temporary: bool = False) -> None:
+        self.port = port
+        self._settings = TEMPORARY if temporary else {}
+
+    @property
+    def url(self) -> str:
+        return api_url(self.port)
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Start the server, do the block's work meanwhile, and wait until it answers."""
+        silence_telemetry()
+        bypass_proxy()
+        from prefect.settings import get_current_settings
+
+        folder = get_current_settings().home
+        folder.mkdir(parents=True, exist_ok=True)
+        # Two servers that migrate one new database at once both fail.
+        with FileLock(folder / "sweepyard-start.lock"), tempfile.TemporaryFile() as log:
+            self._spawn(folder, log.fileno())
+            try:
+                yield
+                deadline = time.monotonic() + START_S
+                while not answers(self.port):
+                    if not self.alive or time.monotonic() > deadline:
+                        log.seek(0)
+                        raise Unavailable(
+                            "The Prefect server did not start. If its database is at fault, "
+                            f"set PREFECT_HOME to a folder other than {folder}. It said:\n"
+                            + log.read()[-1500:].decode(errors="replace")
+                        )
+                    time.sleep(0.1)
+            except BaseException:
+                self._process.kill()
+                self.stop()
+                raise
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        self._process.communicate()  # closes its stdin, and waits
+
+    def _spawn(self, prefect_home: Path, log: int) -> None:
+        with socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                listener.bind((HOST, self.port))
+            except OSError as error:
+                raise ConfigError(
+                    f"Port {self.port} cannot be used ({error.strerror}). Choose another with "
+                    "--port, or set PREFECT_API_URL if a Prefect server already runs there."
+                ) from error
+            self.port = listener.getsockname()[1]
+            own = {"PREFECT_HOME": str(prefect_home), "PREFECT_SERVER_UI_API_URL": "/api"}
+            handle = listener.fileno()
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "sweepyard.flows.server_process", str(handle)],
+                env={**BATCHING, **os.environ, **NO_TELEMETRY, **own, **self._settings},
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=[handle],
+                start_new_session=True,  # Ctrl-C must leave it up to hear how the flow ended
+            )
+
+
+@contextmanager
+def advertising(port: int) -> Iterator[None]:
+    """Let `served_url` find the server for as long as the block and this process last."""
+    home().mkdir(parents=True, exist_ok=True)
+    lock = FileLock(home() / "server.lock", timeout=2)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise ConfigError(
+            "`sweepyard serve` is already running. Stop it and give one `serve` all of the "
+            f"files, or set PREFECT_API_URL={served_url() or 'its address'} to share its server."
+        ) from error
+    try:
+        address = {"format": ADDRESS_FORMAT, "port": port}
+        write_atomically(home() / "server.json", json.dumps(address).encode())
+        yield
+    finally:
+        (home() / "server.json").unlink(missing_ok=True)
+        lock.release()
+
+
+def served_url() -> str | None:
+    """The server of `sweepyard serve`, while it is up."""
+    try:
+        address = json.loads((home() / "server.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+    with suppress(Timeout), FileLock(home() / "server.lock", timeout=0):
+        return None  # `serve` was killed, and the port may be someone else's by now
+    if address["format"] > ADDRESS_FORMAT:
+        raise SweepyardError("`sweepyard serve` runs a newer Sweepyard; upgrade this one too.")
+    bypass_proxy()
+    return api_url(address["port"]) if answers(address["port"]) else None
+
+
+@contextmanager
+def using(url: str) -> Iterator[None]:
+    """Point Prefect at a server, and refuse clearly if it does not answer."""
+    from prefect.client.orchestration import get_client
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: url}):
+        with get_client(sync_client=True) as client:
+            fault = client.api_healthcheck()
+        if fault:
+            raise Unavailable(
+                f"The Prefect server at {url} does not answer ({fault}). Start it, or unset "
+                "PREFECT_API_URL in your variables and Prefect profile to do without it."
+            ) from fault
+        yield

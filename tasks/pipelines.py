@@ -1,0 +1,46 @@
+"""The forms that a flow's `pipeline` parameter takes."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sweepyard.errors import ConfigError
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.tasks import published
+
+HIDDEN = "(hidden)"
+
+
+def resolve_pipeline(given: Pipeline | str | Path | Mapping[str, Any]) -> Pipeline:
+    """From a `Pipeline`, its sections, a file's path, or what `sweepyard deploy` published."""
+    if isinstance(given, Pipeline):
+        return given
+    if isinstance(given, str) and given.startswith(published.SCHEME):
+        return published.fetch(given)
+    if isinstance(given, str | os.PathLike):
+        return Pipeline.load(given)
+    if not isinstance(given, Mapping):
+        raise ConfigError(
+            f"pipeline cannot be a {type(given).__name__}; give a Pipeline, a pipeline file's "
+            "path, or the reference that `sweepyard deploy` printed."
+        )
+    pipeline = Pipeline(**given)
+    if HIDDEN in pipeline.training.environment.values():
+        raise ConfigError(
+            "Prefect does not keep the values of training.environment. Start the run again "
+            "where it was first started, with the same run id."
+        )
+    return pipeline
+
+
+def without_secrets(parameters: dict[str, Any]) -> dict[str, Any]:
+    """A flow's JSON parameters, with `training.environment`'s values hidden."""
+    pipeline = parameters.get("pipeline")
+    training = pipeline.get("training") if isinstance(pipeline, dict) else None
+    if not isinstance(pipeline, dict) or not isinstance(training, dict):
+        return parameters
+    if environment := training.get("environment"):
+        names = environment if isinstance(environment, dict) else ()
+        training = {**training, "environment": dict.fromkeys(names, HIDDEN)}
+    return {**parameters, "pipeline": {**pipeline, "training": training}}

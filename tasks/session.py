@@ -1,0 +1,133 @@
+"""Opens a Sweepyard run inside a Prefect flow run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import UTC
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import FlowRun
+from prefect.context import FlowRunContext, SyncClientContext
+
+from sweepyard import steps
+from sweepyard.errors import ConfigError
+from sweepyard.runs import session
+from sweepyard.runs.context import RunContext
+from sweepyard.runs.observer import watching
+from sweepyard.runs.paths import check_run_id, digest, slug
+from sweepyard.runs.record import RunKind
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.target import open_target
+from sweepyard.tasks import cancellation
+from sweepyard.tasks.courier import Courier
+from sweepyard.tasks.page import Page
+from sweepyard.tasks.pipelines import resolve_pipeline
+from sweepyard.tasks.schedules import Turn
+from sweepyard.tasks.settings import Settings, apply_settings
+
+if TYPE_CHECKING:
+    from sweepyard.sizing.variants import Choices
+
+#: How long a run that has ended waits for the server to take its last news.
+PATIENCE_S = 20.0
+#: After Cancel, Prefect kills the flow within 30 seconds.
+INTERRUPTED_PATIENCE_S = 5.0
+
+
+@contextmanager
+def open_run(
+    pipeline: Pipeline | str | Path,
+    target: str = "local",
+    run_id: str | None = None,
+    settings: Settings | Mapping[str, Any] | None = None,
+    *,
+    kind: RunKind = "retrain",
+    choices: "Choices | None" = None,
+) -> Iterator[RunContext]:
+    """Check the plan, start or resume the run, and show it on the current flow run's page.
+
+    With no `run_id`, the id comes from the flow run, so Retry resumes the same run. Leaving the
+    block on Cancel, Ctrl-C or SIGTERM stops the run's jobs. A scheduled retraining that is not
+    needed comes back `finished`, with the status `skipped`; steps do nothing to a finished run.
+    """
+    context = FlowRunContext.get()
+    if context is None or context.flow_run is None:
+        raise ConfigError("open_run works inside a Prefect flow; elsewhere, use sweepyard.run.")
+    resolved = apply_settings(resolve_pipeline(pipeline), settings)
+    where = open_target(target, resolved)
+    with ExitStack() as stack:
+        client = stack.enter_context(SyncClientContext.get_or_create()).client
+        lineage, calls = _lineage(client, context.flow_run)
+        calls.append(_count(context, f"{kind} {resolved.name}"))
+        run_id = check_run_id(run_id or _derived_id(resolved.name, lineage[-1], calls))
+        warnings = _check(resolved, where, choices, run_id)
+        turn = Turn(lineage[-1])
+        if kind == "retrain":
+            stack.enter_context(turn.taken(resolved.name, where))
+
+        courier = Courier(client)
+        page = Page(courier, context.flow_run, run_id)
+        stack.enter_context(_showing(page, courier))
+        run = stack.enter_context(session.open_run(resolved, where, run_id, kind))
+        cancellation.watch(courier, lineage, where, run_id)
+        page.attach(run)
+        if kind == "retrain":
+            turn.skip_if_needless(run)
+        for warning in () if run.finished else warnings:
+            run.warn(warning)
+        yield run
+
+
+def _check(pipeline: Pipeline, target: Target, choices: "Choices | None", run_id: str) -> list[str]:
+    if choices is None:
+        return steps.check(pipeline, target)
+    from sweepyard.sizing.variants import check_bakeoff
+
+    return check_bakeoff(pipeline, target, choices, run_id)
+
+
+@contextmanager
+def _showing(page: Page, courier: Courier) -> Iterator[None]:
+    patience_s = PATIENCE_S
+    courier.start()
+    try:
+        with watching(page):
+            yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            patience_s = INTERRUPTED_PATIENCE_S
+        raise
+    finally:
+        page.finish()
+        courier.close(patience_s)
+
+
+def _lineage(client: SyncPrefectClient, flow_run: FlowRun) -> tuple[list[FlowRun], list[str]]:
+    """A flow run and its ancestors, and which of its parent's calls each one is.
+
+    A parent's Retry makes its subflow runs anew, but makes the same calls.
+    """
+    lineage, calls = [flow_run], []
+    while parent := lineage[-1].parent_task_run_id:
+        call = client.read_task_run(parent)
+        if call.flow_run_id is None:
+            break
+        calls.append(f"{call.task_key} {call.dynamic_key}")
+        lineage.append(client.read_flow_run(call.flow_run_id))
+    return lineage, calls
+
+
+def _count(context: FlowRunContext, what: str) -> str:
+    """Tells apart the runs that one attempt of one flow opens."""
+    counts = context.task_run_dynamic_keys
+    key = f"sweepyard {what}"
+    counts[key] = int(counts.get(key, 0)) + 1
+    return f"{key} {counts[key]}"
+
+
+def _derived_id(name: str, root: FlowRun, calls: Sequence[str]) -> str:
+    # A scheduled flow run is created days before it is due; a Retry changes neither time.
+    due = root.expected_start_time or root.created
+    stamp = f"{due.astimezone(UTC):%Y%m%d-%H%M%S}-" if due else ""
+    return f"{slug(name, 24)}-{stamp}{digest(repr([str(root.id), *calls]), 8)}"

@@ -1,0 +1,120 @@
+"""The values that people change from one run to the next: the "Custom run" form."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from sweepyard.spec.base import Section
+from sweepyard.spec.diagnosis import Diagnosis, M
+from sweepyard.spec.overrides import apply_overrides
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.spec.sweep import MAX_TRIALS, Dimension
+from sweepyard.spec.tree import Node, Place, refusal
+
+#: The pipeline key behind each field.
+KEYS = {
+    "max_trials": "sweep.max_trials",
+    "max_parallel": "sweep.max_parallel",
+    "budget_usd": "sweep.budget_usd",
+    "instance_type": "training.instance_type",
+    "search": "sweep.search",
+    "early_stopping": "sweep.early_stopping",
+    "space": "sweep.space",
+}
+
+
+class Settings(Section):
+    """Changes for this run only. An empty field keeps the pipeline's value."""
+
+    max_trials: int | None = Field(
+        default=None, ge=1, le=MAX_TRIALS, title="Trials", description="How many to run."
+    )
+    max_parallel: int | None = Field(
+        default=None, ge=1, le=1000, title="Trials at once", description="How many side by side."
+    )
+    budget_usd: float | None = Field(
+        default=None, gt=0, title="Budget (USD)", description="The most that the jobs may cost."
+    )
+    instance_type: str | None = Field(
+        default=None, title="Instance type", description="The machine that each trial runs on."
+    )
+    search: Literal["tpe", "random", "grid"] | None = Field(
+        default=None, title="Search", description="How to choose each trial's values."
+    )
+    early_stopping: Literal["none", "asha"] | None = Field(
+        default=None, title="Early stopping", description="asha stops trials that fall behind."
+    )
+    space: dict[str, dict[str, Any]] | None = Field(
+        default=None, title="Search space", description="Each hyperparameter's range or choices."
+    )
+    overrides: list[str] = Field(
+        default=[],
+        title="Other keys",
+        description="Any key of the pipeline file, as with --set: training.spot=true.",
+    )
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "Settings":
+        """The pipeline's own values."""
+        sweep = pipeline.sweep
+        return cls(
+            max_trials=sweep.trial_count,
+            max_parallel=sweep.max_parallel,
+            budget_usd=sweep.budget_usd,
+            instance_type=pipeline.training.instance_type,
+            search=sweep.search,
+            early_stopping=sweep.early_stopping,
+            space={name: _editable(dimension) for name, dimension in sweep.space.items()},
+        )
+
+
+def _editable(dimension: Dimension) -> dict[str, Any]:
+    if dimension.choices is not None:
+        return {"choices": dimension.choices}
+    low, high = map(int if dimension.type == "int" else float, dimension.bounds)
+    return {"low": low, "high": high}
+
+
+def apply_settings(pipeline: Pipeline, given: Settings | Mapping[str, Any] | None) -> Pipeline:
+    """The pipeline with the fields that differ from its own, and then the overrides."""
+    if given is None:
+        return pipeline
+    settings = given if isinstance(given, Settings) else checked(Settings, given, "settings")
+    own = Settings.of(pipeline)
+    changes = {
+        key: value
+        for field, key in KEYS.items()
+        if (value := getattr(settings, field)) is not None and value != getattr(own, field)
+    }
+    if settings.space is not None and "sweep.space" in changes:
+        changes["sweep.space"] = _merged(pipeline.sweep.space, settings.space)
+    if not changes and not settings.overrides:
+        return pipeline
+    root = Node.of(pipeline.model_dump(exclude_unset=True), Place("settings"))
+    problems = apply_overrides(root, changes) + apply_overrides(root, settings.overrides)
+    diagnosis = Diagnosis(Pipeline, root, Path.cwd())
+    if problems or diagnosis.result is None:
+        raise refusal(problems + diagnosis.problems)
+    return diagnosis.result
+
+
+def checked(model: type[M], given: Mapping[str, Any], what: str) -> M:
+    """Raises `ConfigError` with every problem, worded as a pipeline file's are."""
+    diagnosis = Diagnosis(model, Node.of(given, Place(what)), Path.cwd())
+    if diagnosis.result is None:
+        raise refusal(diagnosis.problems)
+    return diagnosis.result
+
+
+def _merged(
+    space: Mapping[str, Dimension], changes: Mapping[str, dict[str, Any]]
+) -> dict[str, dict[str, Any]]:
+    """New ends leave a range its type and scale."""
+    merged = {name: dimension.model_dump(exclude_unset=True) for name, dimension in space.items()}
+    for name, change in changes.items():
+        before = merged.get(name, {})
+        same_form = not change or ("choices" in before) == ("choices" in change)
+        merged[name] = {**before, **change} if same_form else change
+    return merged

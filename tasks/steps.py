@@ -1,0 +1,88 @@
+"""Each step as a task. All take the run that `open_run` gives, and are safe to repeat."""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+
+from sweepyard import steps
+from sweepyard.errors import SweepyardError
+from sweepyard.result import Run
+from sweepyard.runs.context import RunContext
+
+if TYPE_CHECKING:
+    from sweepyard.sizing.variants import Choices
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _step(function: Callable[P, R]) -> Task[P, R]:
+    # The run's record remembers what is done; a second memory could only disagree with it.
+    return Task(
+        function, task_run_name=function.__name__, cache_policy=NO_CACHE, persist_result=False
+    )
+
+
+@_step
+def validate(run: RunContext) -> None:
+    """Check the data. Raises `DataRejected`."""
+    steps.validate(run)
+
+
+@_step
+def stage(run: RunContext) -> None:
+    """Put the data and code where jobs can read them."""
+    steps.stage(run)
+
+
+@_step
+def sweep(run: RunContext) -> None:
+    """Run the trials. Raises `RunFailed` if none completes."""
+    steps.sweep(run)
+
+
+@_step
+def compare(run: RunContext, choices: "Choices") -> None:
+    """Run one configuration on each kind of hardware."""
+    from sweepyard.sizing.bakeoff import run_bakeoff
+
+    run_bakeoff(run, choices)
+
+
+@_step
+def analyze(run: RunContext) -> None:
+    """Measure what the jobs used, and advise on the next run's hardware."""
+    steps.analyze(run)
+
+
+@_step
+def evaluate(run: RunContext) -> None:
+    """Score the best model and the champion on the held-out data, if there is any."""
+    steps.evaluate(run)
+
+
+@_step
+def register(run: RunContext) -> None:
+    """Register the best model, and decide whether it is promoted."""
+    steps.register(run)
+
+
+@_step
+def report(run: RunContext) -> Run:
+    """Write the report and complete the run."""
+    steps.report(run)
+    return Run.from_record(run.record)
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """Our own errors say all that there is to say."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, SweepyardError):
+        record.msg, record.args, record.exc_info = "%s", (str(error),), None
+    return True
+
+
+logging.getLogger("prefect.task_runs").addFilter(_without_traceback)
