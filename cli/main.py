@@ -6,7 +6,7 @@ import pkgutil
 import signal
 import sys
 from contextlib import redirect_stdout
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.text import Text
@@ -22,6 +22,7 @@ _GROUPS = {
     "Models": ("models", "approve", "rollback", "download"),
     "Work as a team": ("serve", "deploy", "infra"),
 }
+_HELP = ["-h", "--help"]
 _EPILOG = "Exit status: 0 done, 1 failed or stopped, 2 bad pipeline or arguments, 3 data rejected."
 
 
@@ -48,7 +49,7 @@ def build_app() -> typer.Typer:
         epilog=_EPILOG,
         add_completion=False,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={"help_option_names": _HELP},
     )
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
@@ -61,6 +62,15 @@ def build_app() -> typer.Typer:
         group.rich_help_panel = panels.get(str(group.name))
     app.registered_commands.sort(key=lambda command: order.get(command.name or "", len(order)))
     return app
+
+
+def _hide_flag_types(command: Any) -> None:
+    """The help would show `--json <bool>`, as if a value had to follow."""
+    for parameter in command.get_params(typer.Context(command, help_option_names=_HELP)):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _hide_flag_types(subcommand)
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -80,6 +90,7 @@ def main(arguments: list[str] | None = None) -> int:
 def _dispatch(arguments: list[str]) -> int:
     try:
         command = typer.main.get_command(build_app())
+        _hide_flag_types(command)
         with command.make_context("sweepyard", list(arguments)) as context:
             command.invoke(context)
         sys.stdout.flush()

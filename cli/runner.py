@@ -9,7 +9,7 @@ from rich.console import Console
 from sweepyard.cli import common
 from sweepyard.cli.progress import live
 from sweepyard.cli.summary import print_outcome, print_results
-from sweepyard.errors import ConfigError, RunBusy, RunStopped, SweepyardError
+from sweepyard.errors import RunStopped, SweepyardError
 from sweepyard.flows.launch import run_flow
 from sweepyard.planning import make_plan
 from sweepyard.result import Run
@@ -48,7 +48,7 @@ def run_and_show(
             failure = RunStopped("Interrupted.")
         except SweepyardError as error:
             failure = error
-    if failure and display.record is None and isinstance(failure, ConfigError | RunBusy):
+    if failure and display.record is None and not isinstance(failure, RunStopped):
         raise failure  # any record under this id tells of another invocation
     record = display.record
     with suppress(*([SweepyardError] if failure or record else [])):

@@ -21,7 +21,7 @@ def runs(
 ) -> None:
     """List runs, newest first."""
     from sweepyard.cli.trials import STYLES, one_line, score_text
-    from sweepyard.history import newest_first
+    from sweepyard.lookup import newest_first
     from sweepyard.result import Run
 
     found = common.find_target(target, pipeline, stack, bucket, region)
@@ -61,7 +61,7 @@ def show(
 ) -> None:
     """Show a run's leaderboard, cost and model, live or finished."""
     from sweepyard.cli.summary import print_outcome, print_results, print_running
-    from sweepyard.history import look_up
+    from sweepyard.lookup import look_up
     from sweepyard.result import Run
 
     if as_csv and as_json:
@@ -99,7 +99,7 @@ def logs(
     as_json: common.Json = False,
 ) -> None:
     """Print what a run's scripts printed."""
-    from sweepyard.history import log_entries, look_up
+    from sweepyard.lookup import log_entries, look_up
 
     found = common.find_target(target, pipeline, stack, bucket, region)
     record = look_up(found, run)

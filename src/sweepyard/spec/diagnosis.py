@@ -6,13 +6,14 @@ at once, each one found is mended or cut out of the tree, and the rest is checke
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from sweepyard.spec.shape import annotation_at, literals_in, model_in, sections
+from sweepyard.spec.shape import annotation_at, literals_in, model_in, sections, takes_only_text
 from sweepyard.spec.tree import Key, Node, Problem, clip, closest, dotted
 
 M = TypeVar("M", bound=BaseModel)
@@ -45,15 +46,26 @@ _EXPECTED = {
 
 
 class Diagnosis(Generic[M]):
-    """`result` is the model if there are no `problems`. The tree is changed on the way."""
+    """`result` is the model if there are no `problems`. The tree is changed on the way.
 
-    def __init__(self, model: type[M], root: Node, base_dir: Path) -> None:
+    `also` finds further problems; it is asked in each round, so it sees mended keys too.
+    """
+
+    def __init__(
+        self,
+        model: type[M],
+        root: Node,
+        base_dir: Path,
+        also: Callable[[], Iterable[Problem]] = tuple,
+    ) -> None:
         self.result: M | None = None
         self.problems: list[Problem] = []
         self._model = model
         self._root = root
         self._cut: list[Key] = []
         for _ in range(_ROUNDS):
+            _keep_text(root, model)
+            self.problems += also()
             try:
                 result = model.model_validate(root.data(), context={"base_dir": base_dir})
             except ValidationError as error:
@@ -97,10 +109,6 @@ class Diagnosis(Generic[M]):
                 parent.value.setdefault(meant, node)
         elif node.value is None and section and kinds & _CONTAINERS:
             del parent.value[key[-1]]  # a heading with nothing under it
-        elif "string_type" in kinds and "finite_number" not in kinds and node.text:
-            if node.value is None:
-                return False
-            node.value = node.text  # `framework_version: 2.10` is not 2.1
         elif "literal_error" in kinds and isinstance(node.value, str):
             options = literals_in(annotation_at(self._model, key))
             if not (meant := closest(node.value, options)) or meant == node.value:
@@ -161,6 +169,15 @@ class Diagnosis(Generic[M]):
 
     def _add(self, key: Key, message: str) -> None:
         self.problems.append(Problem(self._root.nearest(key).place, key, message))
+
+
+def _keep_text(node: Node, annotation: Any) -> None:
+    """Where text is wanted, take it as typed: `framework_version: 2.10` is not 2.1."""
+    if isinstance(node.value, dict | list):
+        for step, child in node.children():
+            _keep_text(child, annotation_at(annotation, (step,)))
+    elif node.text and node.value is not None and takes_only_text(annotation):
+        node.value = node.text
 
 
 def _expected(error: ErrorDetails, annotation: Any) -> str:

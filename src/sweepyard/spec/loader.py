@@ -10,13 +10,17 @@ from sweepyard.spec.base import resolve
 from sweepyard.spec.diagnosis import Diagnosis
 from sweepyard.spec.overrides import Overrides, apply_overrides
 from sweepyard.spec.parser import Parser, read_text
-from sweepyard.spec.pipeline import Pipeline
+from sweepyard.spec.pipeline import FIXED_AND_SEARCHED, Pipeline
 from sweepyard.spec.tree import Key, Node, Place, Problem, clip, closest, refusal
 
 _SOURCE_DIR = ("training", "source_dir")
-_SCRIPTS = (
-    ("training", "entry_point"),
+_ENTRY_POINT = ("training", "entry_point")
+_SPACE = ("sweep", "space")
+_PATHS = (
+    _SOURCE_DIR,
+    _ENTRY_POINT,
     ("registry", "evaluate", "entry_point"),
+    ("registry", "evaluate", "expectations"),
     ("registry", "inference", "entry_point"),
 )
 
@@ -32,8 +36,7 @@ class PipelineFile:
             raise refusal([Problem(root.place, (), message)])
         folder = path.absolute().parent
         problems = parser.problems + apply_overrides(root, overrides)
-        problems += _missing_files(root, folder)
-        diagnosis = Diagnosis(Pipeline, root, folder)
+        diagnosis = Diagnosis(Pipeline, root, folder, lambda: _across_sections(root, folder))
         if problems or diagnosis.result is None:
             raise refusal(problems + diagnosis.problems)
         self.pipeline = diagnosis.result
@@ -64,31 +67,47 @@ def check_files(pipeline: Pipeline) -> None:
         raise refusal(problems)
 
 
+def _across_sections(root: Node, folder: Path) -> Iterator[Problem]:
+    """What can be told even while the sections concerned have other problems."""
+    yield from _missing_files(root, folder)
+    for name, node in root.nearest(_SPACE).children() if root.find(_SPACE) else ():
+        if root.find(("training", "hyperparameters", name)):
+            yield Problem(node.place, (*_SPACE, name), FIXED_AND_SEARCHED)
+
+
 def _missing_files(root: Node, folder: Path) -> Iterator[Problem]:
-    keys: list[Key] = [_SOURCE_DIR, *_SCRIPTS]
     channels = root.find(("data", "channels"))
-    if channels and isinstance(channels.value, dict):
-        keys += [("data", "channels", name, "expectations") for name in channels.value]
-    for key in keys:
-        node = root.find(key)
-        if not node or not isinstance(node.value, str) or node.value.startswith("s3://"):
+    suites = [
+        ("data", "channels", name, "expectations")
+        for name, _ in (channels.children() if channels else ())
+    ]
+    source_dir = _local_path(root, _SOURCE_DIR)
+    for key in (*_PATHS, *suites):
+        if not (given := _local_path(root, key)):
             continue
-        path = resolve(node.value, folder)
+        bases = [folder]
+        if key == _ENTRY_POINT and source_dir:
+            bases.insert(0, Path(resolve(source_dir, folder)))
+        paths = [resolve(given, base) for base in bases]
         kind, exists = ("folder", os.path.isdir) if key == _SOURCE_DIR else ("file", os.path.isfile)
-        if not exists(path):
-            advice = _advice(node.value, path, root.find(_SOURCE_DIR), folder)
-            yield Problem(node.place, key, f"there is no {kind} {clip(path, 300)}; {advice}")
+        if not any(map(exists, paths)):
+            message = f"there is no {kind} {clip(paths[0], 300)}; {_advice(given, bases[0])}"
+            yield Problem(root.nearest(key).place, key, message)
 
 
-def _advice(given: str, path: str, source_dir: Node | None, folder: Path) -> str:
-    parent, name = os.path.split(path)
-    # SageMaker's SDK takes the entry point from inside source_dir; people bring that habit.
-    guesses = [os.path.join(str(source_dir.value), given)] if source_dir else []
-    guesses.append(given.replace("\\", "/"))
-    if os.path.isdir(parent) and os.access(parent, os.R_OK):
-        similar = closest(name, set(os.listdir(parent)) - {name})
-        guesses += [os.path.join(os.path.dirname(given), similar)] if similar else []
-    for guess in guesses:
-        if guess != given and os.path.exists(resolve(guess, folder)):
-            return f"did you mean {guess}?"
-    return f"correct the path, which counts from {folder}"
+def _local_path(root: Node, key: Key) -> str | None:
+    """None also for text that the model refuses."""
+    node = root.find(key)
+    value = node.value if node else None
+    usable = isinstance(value, str) and not value.startswith("s3://") and "\0" not in value
+    return value if usable else None
+
+
+def _advice(given: str, base: Path) -> str:
+    if "\\" in given:
+        return "separate folders with /"
+    parent, name = os.path.split(resolve(given, base))
+    readable = os.path.isdir(parent) and os.access(parent, os.R_OK)
+    if readable and (similar := closest(name, set(os.listdir(parent)) - {name})):
+        return f"did you mean {os.path.join(os.path.dirname(given), similar)}?"
+    return "correct the path"

@@ -1,14 +1,13 @@
 """`--set key.path=value`, applied to the tree before it is checked."""
 
 from collections.abc import Mapping, Sequence
-from types import NoneType
 from typing import Any
 
 from sweepyard.errors import ConfigError
 from sweepyard.spec.data import Channel
 from sweepyard.spec.parser import Parser
 from sweepyard.spec.pipeline import Pipeline
-from sweepyard.spec.shape import alternatives, annotation_at, item_of, model_in
+from sweepyard.spec.shape import annotation_at, item_of, model_in, takes_only_text
 from sweepyard.spec.tree import Key, Node, Place, Problem, clip, dotted
 
 Overrides = Sequence[str] | Mapping[str, Any]
@@ -27,7 +26,7 @@ def apply_overrides(root: Node, overrides: Overrides) -> list[Problem]:
                 key = (*key, "source")  # a new source must not cost the channel its checks
             _put(root, key, node)
         except ConfigError as error:
-            problems.append(Problem(place, (), str(error)))
+            problems += [Problem(place, (), line) for line in str(error).splitlines()]
     return problems
 
 
@@ -48,7 +47,7 @@ def _entries(overrides: Overrides) -> list[tuple[Place, str, Node | str | None]]
 def _parse(text: str, place: Place, key: Key) -> Node:
     """YAML if it starts like a list, a mapping or a quote; else one value, `#` and `*` and all."""
     parser = Parser("", numbered=False)
-    text_only = set(alternatives(annotation_at(Pipeline, key))) <= {str, NoneType}
+    text_only = takes_only_text(annotation_at(Pipeline, key))
     if text.startswith(("'", '"')) or (text.startswith(("[", "{")) and not text_only):
         node = parser.parse(text)
     else:
@@ -61,8 +60,7 @@ def _parse(text: str, place: Place, key: Key) -> Node:
 
 def _move(node: Node, place: Place) -> None:
     node.place = place
-    children = node.value.values() if isinstance(node.value, dict) else node.value
-    for child in children if isinstance(node.value, dict | list) else ():
+    for _, child in node.children():
         _move(child, place)
 
 

@@ -15,6 +15,8 @@ from sweepyard.spec.sweep import Sweep
 from sweepyard.spec.training import Training
 from sweepyard.spec.tree import clip, closest, refusal
 
+FIXED_AND_SEARCHED = "is also set in training.hyperparameters; keep it in one place"
+
 
 class Schedule(Section):
     cron: str = Field(description="When to retrain, as five cron fields.")
@@ -79,8 +81,7 @@ class Pipeline(Section):
     @classmethod
     def _fixed_or_searched(cls, sweep: Sweep, info: ValidationInfo) -> Sweep:
         fixed = info.data["training"].hyperparameters if "training" in info.data else {}
-        message = "is also set in training.hyperparameters; keep it in one place"
-        if both := [f"space.{name}: {message}" for name in sweep.space if name in fixed]:
+        if both := [f"space.{name}: {FIXED_AND_SEARCHED}" for name in sweep.space if name in fixed]:
             raise ValueError("\n".join(both))
         return sweep
 

@@ -1,7 +1,7 @@
 """What the models expect at each key."""
 
 from collections.abc import Iterator
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
@@ -37,6 +37,10 @@ def item_of(annotation: Any, container: type) -> Any:
 def literals_in(annotation: Any) -> list[str]:
     members = (member for member in alternatives(annotation) if get_origin(member) is Literal)
     return [str(value) for member in members for value in get_args(member)]
+
+
+def takes_only_text(annotation: Any) -> bool:
+    return all(member in (str, NoneType) for member in alternatives(annotation))
 
 
 def annotation_at(annotation: Any, key: Key) -> Any:

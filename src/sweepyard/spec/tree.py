@@ -54,6 +54,11 @@ class Node:
             return [node.data() for node in self.value]
         return self.value
 
+    def children(self) -> list[tuple[str | int, "Node"]]:
+        if isinstance(self.value, dict):
+            return list(self.value.items())
+        return list(enumerate(self.value)) if isinstance(self.value, list) else []
+
     def child(self, step: str | int) -> "Node | None":
         if isinstance(self.value, dict):
             return self.value.get(step)

@@ -7,7 +7,6 @@ from sweepyard.errors import ConfigError
 from sweepyard.runs.hold import is_held
 from sweepyard.runs.journal import list_records, load_record
 from sweepyard.runs.logs import trial_log
-from sweepyard.runs.paths import check_run_id
 from sweepyard.runs.record import RunRecord, Trial
 from sweepyard.target import Target
 
@@ -20,12 +19,12 @@ class LogEntry(NamedTuple):
 
 
 def newest_first(target: Target) -> list[RunRecord]:
-    return sorted(list_records(target.store), key=lambda record: -record.created_at)
+    return list_records(target.store)[::-1]
 
 
 def look_up(target: Target, run_id: str) -> RunRecord:
     """The run's record, with a warning added if it is running and nobody controls it."""
-    record = load_record(target.store, check_run_id(run_id))
+    record = load_record(target.store, run_id)
     if record.status == "running" and not is_held(target.store, run_id, target.clock):
         record = load_record(target.store, run_id)  # it may have ended just now
         if record.status == "running":
