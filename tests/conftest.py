@@ -25,6 +25,8 @@ os.environ.update(
     PYTHONPATH=str(Path(guard.__file__).parent),
 )
 
+pytest_plugins = ["support.prefect_server"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_homes(tmp_path_factory):

@@ -1,0 +1,79 @@
+# Needs make and Python 3.11 or newer; all else is installed into .venv on first use.
+# `make PYTHON=/path/to/python demo` chooses the interpreter.
+
+BIN := .venv/bin
+PIP := -m pip install --quiet --disable-pip-version-check --no-compile
+PYTEST := $(BIN)/python -m pytest
+INPUTS := pyproject.toml constraints.txt
+# Without bytecode, Prefect and great-expectations take twice as long to import. Some packages
+# ship templates that are not valid Python, hence the `|| true`.
+COMPILE = -W ignore -m compileall -qq -j 0 $(1) || true
+
+.PHONY: help install demo test test-slow test-frameworks test-horovod lint format docs benchmarks
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
+
+demo: .venv/.installed ## Tune a real model on this machine
+	@$(BIN)/sweepyard demo
+
+install: .venv/.installed ## Install Sweepyard into .venv
+
+test: .venv/.installed-dev ## The quick tests
+	$(PYTEST) -n auto --maxprocesses 8 -m "not slow and not frameworks and not horovod"
+
+test-slow: .venv/.installed-dev ## Whole runs, the wheel, the browser and PostgreSQL
+	$(PYTEST) -m "slow and not frameworks and not horovod"
+
+test-frameworks: .venv/.installed-dev .venv-frameworks/.installed ## PyTorch, TensorFlow, XGBoost, MPI
+	FRAMEWORKS_PYTHON="$(CURDIR)/.venv-frameworks/bin/python" $(PYTEST) -m "frameworks and not horovod"
+
+test-horovod: .venv/.installed-dev .venv-horovod/.installed ## Horovod; needs micromamba
+	HOROVOD_PYTHON="$(CURDIR)/.venv-horovod/bin/python" $(PYTEST) -m horovod
+
+lint: .venv/.installed-dev ## Ruff, strict mypy and cfn-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	.ci/typecheck
+	$(BIN)/cfn-lint infra/*.yaml
+
+format: .venv/.installed-dev ## Format the code and sort its imports
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+docs: .venv/.installed ## Write docs/pipeline.md from the models
+	$(BIN)/python docs/generate_pipeline.py
+
+benchmarks: .venv/.installed-dev ## Each benchmark beside its baseline; wants a quiet machine
+	@set -e; for script in $$(grep -l __main__ benchmarks/*.py); do \
+		echo "== $$script"; $(BIN)/python $$script; done
+
+.venv/pyvenv.cfg:
+	@for python in $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python3.14 python); do \
+		if "$$python" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; \
+		then exec "$$python" -m venv .venv; fi; \
+	done; \
+	echo "Found no Python 3.11 or newer with venv (on Debian and Ubuntu: apt install python3-venv)." >&2; \
+	echo "Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1
+
+.venv/.installed: .venv/pyvenv.cfg $(INPUTS)
+	@echo "Installing Sweepyard into .venv. The first time takes a few minutes."
+	@$(BIN)/python $(PIP) --constraint constraints.txt --editable .
+	@$(BIN)/python $(call COMPILE,.venv/lib src cli flows tasks infra)
+	@touch $@
+
+.venv/.installed-dev: .venv/.installed
+	@echo "Installing the test tools into .venv."
+	@$(BIN)/python $(PIP) --constraint constraints.txt --editable ".[dev]"
+	@$(BIN)/python $(call COMPILE,.venv/lib)
+	@touch $@
+
+.venv-frameworks/.installed: examples/requirements-frameworks.txt | .venv/pyvenv.cfg
+	$(BIN)/python -m venv .venv-frameworks
+	.venv-frameworks/bin/python $(PIP) --requirement $<
+	@.venv-frameworks/bin/python $(call COMPILE,.venv-frameworks/lib)
+	@touch $@
+
+.venv-horovod/.installed: examples/horovod-environment.txt
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-horovod" --channel conda-forge --file $<
+	@touch $@
