@@ -191,7 +191,7 @@ def _cautions(current: Instance, chosen: Instance, billed: bool) -> list[str]:
         cautions.append("An image of your own must be able to start without a GPU.")
     if not billed:
         cautions.append(
-            "Measured on this machine: a script that takes every core it finds may want more on AWS."
+            "Measured on this machine; a script that uses every core may want more on AWS."
         )
     return cautions
 

@@ -2,12 +2,20 @@
 
 from collections.abc import Sequence
 
-from sweepyard.sizing.results import Bakeoff, Change, Resource, Saving, Utilization, Variant
+from sweepyard.sizing.results import (
+    Bakeoff,
+    Change,
+    Resource,
+    Saving,
+    Utilization,
+    Variant,
+    WorkerCost,
+)
 
 PRICE_SOURCES = {
     "override": "your price from aws.prices",
     "pricing-api": "AWS's list price for the region",
-    "catalog": "an estimate from the bundled catalog",
+    "catalog": "an estimated price",
 }
 
 
@@ -52,10 +60,10 @@ def use_of(resource: Resource) -> str:
 
 def saving_size(saving: Saving) -> str:
     if saving.usd is not None:
-        return f"about {usd(saving.usd)} ({saving.share:.0%}) less"
+        return f"{usd(saving.usd)} ({saving.share:.0%}) less"
     if saving.kind == "instance_type":
         return f"{saving.share:.0%} less for each hour"
-    return f"about {saving.share:.0%} fewer instance hours"
+    return f"{saving.share:.0%} fewer instance hours"
 
 
 def volume_advice(utilization: Utilization) -> str | None:
@@ -78,42 +86,55 @@ def closing_lines(changes: Sequence[Change]) -> list[str]:
     return ["Change this in the pipeline file:", *(f"  {line}" for line in change_lines(changes))]
 
 
+def worker_line(cost: WorkerCost) -> str:
+    total = cost.trials_usd + cost.idle_usd
+    share = f" ({cost.idle_usd / total:.0%})" if total else ""
+    return (
+        f"{count(cost.workers, 'worker')} spent {usd(cost.trials_usd)} on trials and "
+        f"{usd(cost.idle_usd)}{share} idle: starting up, or with a slot empty."
+    )
+
+
 def utilization_lines(utilization: Utilization) -> list[str]:
     """Peaks, findings and advice. It ends with the lines to change, if there are any."""
     lines = []
     if utilization.resources:
         peaks = ", ".join(f"{each.name} {use_of(each)}" for each in utilization.resources)
-        lines.append(f"Peak use of one {utilization.instance_type}: {peaks}.")
-    if cost := utilization.worker_cost:
-        lines.append(
-            f"{count(cost.workers, 'worker')}: {usd(cost.trials_usd)} in trials, "
-            f"{usd(cost.idle_usd)} idle."
-        )
+        lines.append(f"Peaks on one host of {utilization.instance_type}: {peaks}.")
+    if utilization.worker_cost:
+        lines.append(worker_line(utilization.worker_cost))
     lines += [f"{each.title}. {each.evidence} {each.remedy}" for each in utilization.findings]
-    advice = [utilization.summary, volume_advice(utilization), *utilization.cautions]
-    lines.append(" ".join(filter(None, advice)))
-    changes = utilization.changes
-    for index, saving in enumerate(utilization.savings):
+    lines.append(" ".join(filter(None, [utilization.summary, volume_advice(utilization)])))
+    lines += utilization.cautions
+    for saving in utilization.savings:
         if saving.kind == "packing":
-            # Packing fills the current type, so it and a smaller type are alternatives.
-            lead = "Or, for the larger saving: " if changes and not index else ""
+            # Packing fills the current type, so it and another type are alternatives.
+            title = f"Or instead, {saving.title[0].lower()}{saving.title[1:]}"
             lines.append(
-                f"{lead or ('Or: ' if changes else '')}{saving.title} "
-                f"(sweep.{saving.changes[0].line}): {saving_size(saving)}, estimated."
+                f"{title if _resized(utilization) else saving.title}: an estimated "
+                f"{saving_size(saving)}."
             )
         elif saving.usd is not None:
-            lines.append(f"Estimated cost there: {saving_size(saving)}. {saving.basis}")
+            lines.append(f"That is an estimated {saving_size(saving)}. {saving.basis}")
     return lines + closing_lines(first_changes(utilization))
+
+
+def must_grow(utilization: Utilization) -> bool:
+    """Whether the advised type is needed, not cheaper."""
+    cheaper = any(saving.kind == "instance_type" for saving in utilization.savings)
+    return _resized(utilization) and not cheaper
 
 
 def first_changes(utilization: Utilization) -> list[Change]:
     """What to change first: a type that is too small, else whatever saves most."""
-    resized = any(change.key == "instance_type" for change in utilization.changes)
-    saves = any(saving.kind == "instance_type" for saving in utilization.savings)
-    if not utilization.savings or (resized and not saves):
+    if not utilization.savings or must_grow(utilization):
         return utilization.changes
     best = utilization.savings[0]
-    return best.changes if resized else [*utilization.changes, *best.changes]
+    return best.changes if _resized(utilization) else [*utilization.changes, *best.changes]
+
+
+def _resized(utilization: Utilization) -> bool:
+    return any(change.key == "instance_type" for change in utilization.changes)
 
 
 def bakeoff_table(bakeoff: Bakeoff) -> tuple[list[str], list[list[str]]]:

@@ -1,0 +1,40 @@
+"""How a run's values read in the report."""
+
+import json
+from typing import Any
+
+from sweepyard.runs.record import Trial
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def exact(value: Any) -> str:
+    """A parameter as the pipeline file would give it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def brief(value: Any, length: int = 32) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else shorten(exact(value), length)
+
+
+def score(value: float | None) -> str:
+    return "" if value is None else f"{value:.5g}"
+
+
+def trial_name(trial: Trial) -> str:
+    return f"Trial {trial.number}" if trial.role == "sweep" else trial.key
+
+
+def trial_seconds(trial: Trial) -> float | None:
+    if trial.started_at is None or trial.ended_at is None:
+        return None
+    return max(0.0, trial.ended_at - trial.started_at)
+
+
+def last_value(trial: Trial) -> float | None:
+    """Its objective, or as far as it got."""
+    if trial.objective is not None:
+        return trial.objective
+    return trial.curve[-1][1] if trial.curve else None

@@ -1,0 +1,224 @@
+"""The charts of a run's search and hardware. Each is None where the run has nothing to show."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TypeVar
+
+from sweepyard.report import svg
+from sweepyard.report.cells import brief, score, shorten, trial_name
+from sweepyard.report.importance import position, ranked, searched
+from sweepyard.report.svg import Axis, Bar, Chart, Plot, Point, bar_chart
+from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.sizing.results import Bakeoff, Variant
+from sweepyard.sizing.wording import amount, duration, usd, use_of
+from sweepyard.spec.sweep import Dimension
+
+T = TypeVar("T")
+
+MAX_CURVES = 100
+MAX_CURVE_POINTS = 100
+MAX_BARS = 10
+MAX_EFFECTS = 6
+_STYLES = {"completed": "good", "failed": "bad"}
+
+
+def key_charts(record: RunRecord) -> dict[str, str]:
+    """The charts for the Prefect run's page, by title, as `data:` URIs."""
+    charts = {
+        **bakeoff_charts(record),
+        "Learning curves": learning_curves(record),
+        "Best against dollars": best_against_dollars(record),
+        "Utilization against capacity": utilization(record),
+    }
+    return {title: chart.data_uri() for title, chart in charts.items() if chart}
+
+
+def style_of(trial: Trial) -> str:
+    return _STYLES.get(trial.status, "muted")
+
+
+def learning_curves(record: RunRecord) -> Chart | None:
+    order = ranked(record)
+    order += [trial for trial in record.trials if trial.status not in ("completed", "pruned")]
+    curved = [trial for trial in order if any(value is not None for _, value in trial.curve)]
+    if not any(len(trial.curve) > 1 for trial in curved):
+        return None
+    shown = [*curved[:10], *_thin(curved[10:], MAX_CURVES - 10)]
+    best = record.best
+    pieces = {trial.key: _pieces(trial) for trial in shown}
+    points = [point for each in pieces.values() for piece in each for point in piece]
+    keep = [value for piece in pieces[shown[0].key] for _, value in piece]
+    y, cut = _objective_axis(record, [value for _, value in points], keep)
+    title = shorten(record.objective.get("step") or "step", 40)
+    plot = Plot(svg.linear_axis((step for step, _ in points), title, pad=0.01, whole=True), y)
+    for trial in reversed(shown):
+        for piece in pieces[trial.key]:
+            plot.line(piece, "best" if trial is best else style_of(trial), trial_name(trial))
+    notes = [cut]
+    if len(shown) < len(curved):
+        notes.insert(
+            0, f"The best 10 and an even sample of the rest: {len(shown)} of {len(curved):,}."
+        )
+    return plot.chart("Each trial's objective, step by step", " ".join(notes), _legend(shown, best))
+
+
+def best_against_dollars(record: RunRecord) -> Chart | None:
+    ended = sorted((t.ended_at, t.number, t) for t in record.leaderboard if t.ended_at is not None)
+    if record.kind == "bakeoff" or len(ended) < 2 or not record.cost_usd:
+        return None
+    spent = _spent_by(record, [at for at, _, _ in ended])
+    points = [(paid, t.objective or 0.0) for paid, (_, _, t) in zip(spent, ended, strict=True)]
+    sign = 1 if record.objective["goal"] == "minimize" else -1
+    stairs = [points[0]]
+    for paid, value in points:
+        if sign * value < sign * stairs[-1][1]:
+            stairs += [(paid, stairs[-1][1]), (paid, value)]
+    found = stairs[-1]
+    y, cut = _objective_axis(record, [value for _, value in points], [found[1]])
+    x = svg.linear_axis([0, record.cost_usd * 1.02], "spent", _dollars, pad=0, ticks=4)
+    plot = Plot(x, y)
+    plot.dots(points, "good small" if len(points) > 200 else "good")
+    plot.line([*stairs, (record.cost_usd, found[1])], "best")
+    plot.marker(found, "best", score(found[1]))
+    caption = f"The best score came after {usd(found[0])} of {usd(record.cost_usd)}. {cut}"
+    legend = [("best", "best so far"), ("good", "a completed trial")]
+    return plot.chart("The best objective so far against the money spent", caption, legend)
+
+
+def importance(shares: dict[str, float]) -> Chart | None:
+    bars = [
+        Bar(shorten(name, 36), f"{share:.0%}", [(share, "best")])
+        for name, share in list(shares.items())[:MAX_BARS]
+    ]
+    more = f" The {MAX_BARS} largest of {len(shares)}." if len(shares) > MAX_BARS else ""
+    caption = f"How far each parameter sets the best trials apart (PED-ANOVA).{more}"
+    return bar_chart(bars, "Parameter importance", caption) if bars else None
+
+
+def effects(record: RunRecord, shares: dict[str, float]) -> list[Chart]:
+    """The objective against each of the most important parameters."""
+    space, board = searched(record), record.leaderboard
+    if record.kind == "bakeoff" or len(board) < 2:
+        return []
+    scores = [trial.objective or 0.0 for trial in board]
+    y, _ = _objective_axis(record, scores, scores[:1])
+    charts = []
+    for name in list(shares or space)[:MAX_EFFECTS]:
+        found = [(position(space[name], t.params.get(name)), t.objective or 0.0) for t in board]
+        points = [(at, value) for at, value in found if at is not None]
+        plot = Plot(_parameter_axis(name, space[name]), y, height=120)
+        plot.dots(points, "good small" if len(points) > 100 else "good")
+        for point in points[:1]:
+            plot.marker(point, "best", trial_name(board[0]))
+        charts.append(plot.chart(f"The objective against {name}"))
+    return charts
+
+
+def utilization(record: RunRecord) -> Chart | None:
+    if not record.utilization or not record.utilization.resources:
+        return None
+    bars = []
+    for each in record.utilization.resources:
+        shares = [(each.peak, "pale"), (each.mean, "best")]
+        bars.append(
+            Bar(
+                each.name,
+                f"mean {amount(each.mean)}, peak {use_of(each)}",
+                [(used / each.capacity, style) for used, style in shares] if each.capacity else [],
+            )
+        )
+    legend = [("best", "mean"), ("pale", "peak"), ("track", "unused")]
+    return bar_chart(bars, "One host's load against its capacity", legend=legend)
+
+
+def bakeoff_charts(record: RunRecord) -> dict[str, Chart]:
+    bakeoff = Bakeoff.model_validate(record.bakeoff or {})
+    finished = [variant for variant in bakeoff.variants if variant.cost_rank]
+    if len(finished) < 2:
+        return {}
+
+    def chart(values: list[tuple[float, str, Variant]], description: str) -> Chart:
+        top = max(value for value, _, _ in values) or 1.0
+        bars = [
+            Bar(each.label, label, [(value / top, "best" if each == bakeoff.winner else "pale")])
+            for value, label, each in sorted(values, key=lambda row: row[0])
+        ]
+        return bar_chart(bars, description)
+
+    costs = [(v.cost_usd, usd(v.cost_usd), v) for v in finished if v.cost_usd is not None]
+    times = [(v.duration_s or 0.0, duration(v.duration_s or 0.0), v) for v in finished]
+    rows = {"Cost per finished job": costs, "Time to finish": times}
+    return {title: chart(values, title) for title, values in rows.items() if values}
+
+
+def _objective_axis(
+    record: RunRecord, values: Sequence[float], keep: Sequence[float]
+) -> tuple[Axis, str]:
+    """An axis that a few diverged trials cannot flatten, and a note if it leaves values out."""
+    ordered = sorted(values)
+    lower, upper = ordered[len(ordered) // 5], ordered[-1 - len(ordered) // 5]
+    reach = 6 * (upper - lower) or math.inf
+    seen = [*keep, *(value for value in values if lower - reach <= value <= upper + reach)]
+    title = shorten(record.objective["metric"], 40)
+    if record.objective["goal"] == "minimize" and 0 < 30 * min(seen) < max(seen):
+        axis = svg.log_axis(seen, f"{title}, log scale")
+    else:
+        axis = svg.linear_axis(seen, title)
+    hidden = ordered[0] < axis.low or ordered[-1] > axis.high
+    return axis, "Outliers lie off the chart." if hidden else ""
+
+
+def _parameter_axis(name: str, dimension: Dimension) -> Axis:
+    title = shorten(name, 30)
+    if dimension.choices is None:
+        if dimension.log:
+            return svg.log_axis(dimension.bounds, title, ticks=4)
+        return svg.linear_axis(dimension.bounds, title, whole=dimension.type == "int", ticks=4)
+    named = _thin(list(enumerate(dimension.choices)), 5)
+    ticks = [(index, brief(choice, 30 // len(named))) for index, choice in named]
+    return Axis(-0.5, len(dimension.choices) - 0.5, ticks, title)
+
+
+def _pieces(trial: Trial) -> list[list[Point]]:
+    """The curve, broken where a value was not a number."""
+    runs = groupby(_thin(trial.curve, MAX_CURVE_POINTS), key=lambda point: point[1] is not None)
+    return [[(step, value or 0.0) for step, value in run] for finite, run in runs if finite]
+
+
+def _thin(items: Sequence[T], most: int) -> Sequence[T]:
+    """Evenly spaced, with the first and the last."""
+    if len(items) <= most:
+        return items
+    return [items[index * (len(items) - 1) // (most - 1)] for index in range(most)]
+
+
+def _spent_by(record: RunRecord, times: Sequence[float]) -> list[float]:
+    """What all jobs together had run up by each of the ascending `times`."""
+    events: list[tuple[float, float, bool]] = [(at, 0.0, True) for at in times]
+    for job in record.jobs.values():
+        if job.started_at is not None and job.ended_at is not None:
+            start = min(job.started_at, job.ended_at - 0.001)
+            per_second = job.cost_usd / (job.ended_at - start)
+            events += [(start, per_second, False), (job.ended_at, -per_second, False)]
+    events.sort()
+    spent, total, per_second, before = [], 0.0, 0.0, events[0][0]
+    for at, change, asked in events:
+        total += per_second * (at - before)
+        per_second, before = per_second + change, at
+        if asked:
+            spent.append(min(total, record.cost_usd))
+    return spent
+
+
+def _dollars(value: float) -> str:
+    return f"${value:,.8f}".rstrip("0").rstrip(".") if value < 0.1 or value % 1 == 0 else usd(value)
+
+
+def _legend(trials: Sequence[Trial], best: Trial | None) -> list[tuple[str, str]]:
+    names: dict[str, dict[str, None]] = {}
+    for trial in trials:
+        if trial is not best:
+            names.setdefault(style_of(trial), {})[trial.status] = None
+    legend = [(style, " or ".join(statuses)) for style, statuses in names.items()]
+    return [("best", "best"), *legend] if best else legend

@@ -1,0 +1,81 @@
+"""A run's trials as CSV."""
+
+import csv
+import io
+from datetime import UTC, datetime
+from typing import Any
+
+from sweepyard.report.cells import exact, trial_seconds
+from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.sizing.results import TrialLoad
+from sweepyard.text import plain
+
+_COLUMNS = (
+    "cost_usd",
+    "duration_s",
+    "started_at",
+    "vcpus_peak",
+    "memory_gib_peak",
+    "gpus_peak",
+    "instance_type",
+    "instance_count",
+    "attempts",
+    "job_name",
+    "artifact_uri",
+    "reason",
+)
+#: A spreadsheet takes a cell that starts with one of these for a formula.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def trials_csv(record: RunRecord) -> str:
+    """A row for each trial, by number. Numbers are unrounded, and text never runs as a formula."""
+    trials = sorted(record.trials, key=lambda trial: trial.number)
+    names = list(dict.fromkeys(name for trial in trials for name in trial.params))
+    out = io.StringIO()
+    writer = csv.writer(out)
+    header = ["number", "status", "objective", *(f"params.{name}" for name in names), *_COLUMNS]
+    writer.writerow(map(_cell, header))
+    for trial in trials:
+        params = [_param(trial.params[name]) if name in trial.params else None for name in names]
+        row = [trial.number, trial.status, trial.objective, *params, *_facts(trial, record)]
+        writer.writerow(map(_cell, row))
+    return out.getvalue()
+
+
+def csv_file(record: RunRecord) -> bytes:
+    """Excel reads UTF-8 only after a byte order mark; plain ASCII goes without."""
+    text = trials_csv(record)
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+
+
+def _facts(trial: Trial, record: RunRecord) -> list[Any]:
+    job = record.jobs.get(trial.job_name or "")
+    load = (record.utilization and record.utilization.trials.get(trial.key)) or TrialLoad()
+    started = trial.started_at and datetime.fromtimestamp(trial.started_at, UTC)
+    return [
+        None if job and job.usd_per_hour is None else trial.cost_usd,
+        trial_seconds(trial),
+        started and started.isoformat(timespec="seconds"),
+        load.vcpus_peak,
+        load.memory_gib_peak,
+        load.gpus_peak,
+        job and job.instance_type,
+        job and job.instance_count,
+        len(trial.job_names),
+        trial.job_name,
+        trial.artifact_uri,
+        trial.reason,
+    ]
+
+
+def _param(value: Any) -> Any:
+    return value if type(value) in (int, float) else exact(value)
+
+
+def _cell(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    risky = text.startswith("\t") or text.lstrip().startswith(_FORMULA_STARTS)
+    return f"'{text}" if risky else text

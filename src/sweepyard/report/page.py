@@ -1,0 +1,79 @@
+"""A run's report: one HTML page that needs no network and runs no script."""
+
+import base64
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from sweepyard.report import cells, charts, tables, verdict
+from sweepyard.report.export import csv_file
+from sweepyard.report.importance import MIN_TRIALS, importances, searched
+from sweepyard.report.svg import asset
+from sweepyard.report.timeline import timeline
+from sweepyard.runs.paths import RunPaths
+from sweepyard.runs.record import RunRecord
+from sweepyard.sizing import wording
+from sweepyard.sizing.results import Bakeoff
+from sweepyard.store import Store
+from sweepyard.text import plain
+
+PAGE = "report.html"
+TRIALS = "trials.csv"
+
+
+def write_report(record: RunRecord, store: Store) -> str:
+    """Write the page, and the trials' CSV beside it. Returns the page's path or URI."""
+    paths, csv = RunPaths(store, record.run_id), csv_file(record)
+    store.put(paths.key(TRIALS), csv)
+    store.put(paths.key(PAGE), render(record, csv).encode())
+    return paths.uri(PAGE)
+
+
+def render(record: RunRecord, csv: bytes) -> str:
+    """The page for a run in any state. It carries `csv`, so that it can be sent on alone."""
+    bakeoff = Bakeoff.model_validate(record.bakeoff) if record.bakeoff else None
+    shares = {} if bakeoff else importances(record)
+    environment = Environment(
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["trial_name"] = cells.trial_name
+    return environment.from_string(asset("report.html")).render(
+        record=record,
+        bakeoff=bakeoff,
+        style=Markup(asset("charts.css") + asset("report.css")),
+        started=f"{datetime.fromtimestamp(record.created_at, UTC):%d %b %Y, %H:%M} UTC",
+        headline=verdict.headline(record, bakeoff),
+        tally=verdict.tally(record),
+        cards=verdict.cards(record, bakeoff),
+        board=tables.leaderboard(record, list(shares)),
+        failures=tables.failures(record),
+        max_failures=tables.MAX_FAILURES,
+        races=charts.bakeoff_charts(record),
+        curves=charts.learning_curves(record),
+        dollars=charts.best_against_dollars(record),
+        importance=charts.importance(shares),
+        importance_needs=MIN_TRIALS if len(searched(record)) > 1 else None,
+        effects=charts.effects(record, shares),
+        timeline=timeline(record),
+        load=charts.utilization(record),
+        csv_uri="data:text/csv;base64," + base64.b64encode(csv).decode(),
+        file_uri=_file_uri,
+        words=wording,
+        cells=cells,
+    )
+
+
+def _as_text(value: Any) -> Any:
+    return value if isinstance(value, Markup) else plain(value)
+
+
+def _file_uri(location: str) -> str | None:
+    """A link for a file on this machine. A browser cannot open an `s3://` URI."""
+    return PurePosixPath(location).as_uri() if location.startswith("/") else None

@@ -1,0 +1,78 @@
+"""The report's tables: the leaderboard and the failures."""
+
+import re
+from dataclasses import dataclass
+
+from sweepyard.report.cells import brief, last_value, score, shorten, trial_seconds
+from sweepyard.report.importance import ranked
+from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.sizing.results import TrialLoad
+from sweepyard.sizing.wording import amount, duration, usd
+
+#: Past these, the page would be slow and no easier to read. The CSV has everything.
+MAX_ROWS = 2000
+MAX_PARAMS = 12
+MAX_FAILURES = 5
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    header: list[str]
+    rows: list[tuple[str, list[str]]]  # a status, and the cells before and after it
+    left_out: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    summary: str
+    trials: list[Trial]
+
+
+def leaderboard(record: RunRecord, important: list[str]) -> Leaderboard:
+    """Every trial, best first. Only completed trials have a rank."""
+    trials = ranked(record)
+    trials += [trial for trial in record.trials if trial.status not in ("completed", "pruned")]
+    names = list(dict.fromkeys([*important, *(name for t in trials for name in t.params)]))
+    loads = record.utilization.trials if record.utilization else {}
+    gpus = any(load.gpus_peak is not None for load in loads.values())
+    header = ["#", "Trial", "Status", shorten(record.objective["metric"], 24)]
+    header += [shorten(name, 24) for name in names[:MAX_PARAMS]]
+    header += ["Time", "Cost", *(["vCPUs", "GiB"] if loads else []), *(["GPUs"] if gpus else [])]
+    rows = []
+    for rank, trial in enumerate(trials[:MAX_ROWS], 1):
+        load = loads.get(trial.key) or TrialLoad()
+        peaks = [load.vcpus_peak, load.memory_gib_peak, load.gpus_peak][: 2 + gpus] if loads else []
+        seconds = trial_seconds(trial)
+        cells = [
+            f"{rank:,}" if trial.status == "completed" else "",
+            str(trial.number),
+            score(last_value(trial)),
+            *(brief(trial.params.get(name, "")) for name in names[:MAX_PARAMS]),
+            "" if seconds is None else duration(seconds),
+            usd(trial.cost_usd) if trial.cost_usd else "",
+            *("" if value is None else amount(value) for value in peaks),
+        ]
+        rows.append((trial.status, cells))
+    cut = [
+        *([f"the first {MAX_ROWS:,} trials"] if len(trials) > MAX_ROWS else []),
+        *([f"{MAX_PARAMS} of {len(names)} parameters"] if len(names) > MAX_PARAMS else []),
+    ]
+    return Leaderboard(header, rows, f"Shows {' and '.join(cut)}; the CSV has all." if cut else "")
+
+
+def failures(record: RunRecord) -> list[Failure]:
+    """Failed jobs grouped by their last line, with its numbers aside; the commonest first."""
+    groups: dict[str, Failure] = {}
+    for trial in record.work.values():
+        if trial.status == "failed":
+            summary = shorten(_gist(trial.reason or "No reason was given."), 200)
+            key = re.sub(r"\d[\d.e+-]*", "", summary)
+            groups.setdefault(key, Failure(summary, [])).trials.append(trial)
+    return sorted(groups.values(), key=lambda failure: -len(failure.trials))
+
+
+def _gist(reason: str) -> str:
+    """A traceback's exception, else the first line."""
+    lines = [line for line in reason.splitlines() if line.strip()] or [reason]
+    raised = (line for line in reversed(lines) if re.match(r"[\w.]*(Error|Exception)\b", line))
+    return next(raised, lines[0])

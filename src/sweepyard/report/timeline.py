@@ -1,0 +1,125 @@
+"""When each job ran, and for a worker, which trials ran inside it."""
+
+import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sweepyard.report import svg
+from sweepyard.report.cells import trial_name
+from sweepyard.report.charts import style_of
+from sweepyard.report.svg import Axis, Chart, Plot
+from sweepyard.runs.record import Job, RunRecord, Trial
+from sweepyard.sizing.wording import count, duration
+
+MAX_HEIGHT = 300
+#: With more bars, each is too small to point at.
+MAX_TOOLTIPS = 400
+_LEGEND = {
+    "best": "best",
+    "good": "completed",
+    "muted": "pruned or stopped",
+    "bad": "failed",
+    "side": "evaluation or preload",
+    "track": "start-up or idle",
+}
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+    lane: int
+    lanes: int
+    style: str
+    title: str
+
+
+def timeline(record: RunRecord) -> Chart | None:
+    jobs = [job for job in record.jobs.values() if job.started_at is not None]
+    if not jobs:
+        return None
+    spans = _spans(record, sorted(jobs, key=lambda job: job.started_at or 0.0))
+    origin, end = min(span.start for span in spans), max(span.end for span in spans)
+    lanes = max(span.lane + span.lanes for span in spans)
+    height = min(MAX_HEIGHT, lanes * 20)
+    plot = Plot(svg.time_axis(end - origin), Axis(lanes, 0), height)
+    gap = 0.12 if height / lanes > 4 else 0.0
+    sliver = (end - origin) / 800  # keeps neighbours in one lane apart
+    for span in spans:
+        plot.box(
+            (span.start - origin, span.end - origin - sliver),
+            (span.lane + gap, span.lane + span.lanes - gap),
+            span.style,
+            span.title if len(spans) <= MAX_TOOLTIPS else "",
+        )
+    styles = {span.style for span in spans}
+    return plot.chart(
+        "A timeline of the jobs",
+        f"{count(len(jobs), 'job')} over {duration(end - origin)}.",
+        [(style, label) for style, label in _LEGEND.items() if style in styles],
+    )
+
+
+def _spans(record: RunRecord, jobs: Sequence[Job]) -> list[Span]:
+    inside: dict[str, list[Trial]] = {}
+    for trial in record.work.values():
+        for name in trial.job_names:
+            inside.setdefault(name, []).append(trial)
+    # A job that is still live is drawn up to the last moment that the record knows of.
+    latest = max(record.ended_at or 0.0, *(job.ended_at or job.started_at or 0.0 for job in jobs))
+    times = [(job.started_at or 0.0, job.ended_at or latest) for job in jobs]
+    best = record.best
+    rows = _lanes(times)
+    contents = [
+        _contents(job, when, inside.get(job.name, []), best)
+        for job, when in zip(jobs, times, strict=True)
+    ]
+    widths = [1] * (max(rows) + 1)
+    for row, content in zip(rows, contents, strict=True):
+        widths[row] = max([widths[row], *(span.lane + 1 for span in content)])
+    tops = [0]
+    for width in widths:
+        tops.append(tops[-1] + width)
+    spans = []
+    for job, (start, end), row, content in zip(jobs, times, rows, contents, strict=True):
+        spans.append(Span(start, end, tops[row], widths[row], "track", job.name))
+        spans += [span._replace(lane=span.lane + tops[row]) for span in content]
+    return spans
+
+
+def _contents(
+    job: Job, when: tuple[float, float], trials: Sequence[Trial], best: Trial | None
+) -> list[Span]:
+    """The work inside a job, in lanes that count from its own first."""
+    if job.worker_slots:
+        timed = sorted(
+            (max(t.started_at, when[0]), t.ended_at or when[1], t.number, t)
+            for t in trials
+            if t.started_at is not None and t.job_name == job.name
+        )
+    else:
+        timed = [(job.training_at or when[0], when[1], t.number, t) for t in trials[:1]]
+    spans = []
+    for (start, end, _, trial), lane in zip(timed, _lanes([t[:2] for t in timed]), strict=True):
+        status = trial.status if trial.job_name == job.name else job.state
+        if trial.job_name != job.name:
+            style = "bad" if job.state == "failed" else "muted"
+        elif trial.role in ("evaluate", "preload") and trial.status == "completed":
+            style = "side"
+        else:
+            style = "best" if trial is best and trial.role == "sweep" else style_of(trial)
+        title = f"{trial_name(trial)}: {status}, {duration(max(0.0, end - start))}"
+        spans.append(Span(start, end, lane, 1, style, title))
+    return spans
+
+
+def _lanes(times: Sequence[tuple[float, float]]) -> list[int]:
+    """For intervals in order of their start, the lowest lane that is free for each."""
+    busy: list[tuple[float, int]] = []
+    free: list[int] = []
+    lanes = []
+    for start, end in times:
+        while busy and busy[0][0] <= start:
+            heapq.heappush(free, heapq.heappop(busy)[1])
+        lanes.append(heapq.heappop(free) if free else len(busy))
+        heapq.heappush(busy, (end, lanes[-1]))
+    return lanes

@@ -1,0 +1,151 @@
+"""The top of the report: what came of the run, in a sentence and a few cards."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sweepyard.report.cells import brief, score, shorten
+from sweepyard.runs.record import RunRecord
+from sweepyard.sizing import wording
+from sweepyard.sizing.results import Bakeoff
+from sweepyard.sizing.wording import count, duration, usd
+
+MAX_PARAMS = 8
+_APPROVALS = {
+    "Approved": ("Approved", "good"),
+    "PendingManualApproval": ("Awaits approval", "wait"),
+    "Rejected": ("Rejected", "bad"),
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    label: str
+    value: str
+    detail: str = ""
+    tone: str = ""
+    pairs: Sequence[tuple[str, str]] = ()
+    code: Sequence[str] = ()
+    meter: float | None = None
+
+
+def headline(record: RunRecord, bakeoff: Bakeoff | None) -> str:
+    trials, best = record.trials, record.best
+    if record.status == "rejected":
+        return "The data failed its checks, so no job was started."
+    if record.status == "skipped":
+        return "Nothing had changed, so nothing was trained."
+    if record.status == "failed":
+        if trials and all(trial.status == "failed" for trial in trials):
+            return "The job failed." if len(trials) == 1 else f"All {len(trials):,} trials failed."
+        return "The run failed after training." if best else "The run failed."
+    if record.status in ("stopped", "running"):
+        state = "was stopped" if record.status == "stopped" else "is still going"
+        return f"The run {state}, with {count(len(record.leaderboard), 'trial')} completed."
+    if bakeoff:
+        return bakeoff.verdict[0] if bakeoff.verdict else "The bake-off is over."
+    if best is None:
+        return "No trial completed."
+    result = f"{shorten(record.objective['metric'], 40)} {score(best.objective)}"
+    if len(trials) == 1:
+        return f"The job reached {result}."
+    return f"Trial {best.number} is the best of {len(trials):,}, with {result}."
+
+
+def tally(record: RunRecord) -> str:
+    counts = Counter(trial.status for trial in record.trials)
+    return ", ".join(f"{number:,} {status}" for status, number in counts.most_common())
+
+
+def cards(record: RunRecord, bakeoff: Bakeoff | None) -> list[Card]:
+    if not record.jobs:
+        return []
+    if bakeoff:
+        return [*_race(bakeoff), _spend(record), *_bakeoff_change(bakeoff)]
+    return [_best(record), _decision(record), _spend(record), _change(record)]
+
+
+def _best(record: RunRecord) -> Card:
+    best = record.best
+    if best is None:
+        return Card("Best model", "None", "No trial completed.")
+    pairs = [(shorten(name, 24), brief(value, 24)) for name, value in best.params.items()]
+    if len(pairs) > MAX_PARAMS:
+        pairs[MAX_PARAMS - 1 :] = [(f"and {len(pairs) - MAX_PARAMS + 1} more", "")]
+    better = "lower" if record.objective["goal"] == "minimize" else "higher"
+    detail = f"{shorten(record.objective['metric'], 40)}; {better} is better."
+    return Card("Best model", score(best.objective), detail, pairs=pairs)
+
+
+def _decision(record: RunRecord) -> Card:
+    if model := record.model:
+        value, tone = _APPROVALS[model.approval]
+        return Card(
+            "Decision", value, f"Version {model.version} of {model.group}. {model.reason}", tone
+        )
+    if record.kind == "sweep":
+        return Card("Decision", "Not registered", "A sweep only explores; retrain to register.")
+    return Card("Decision", "Not registered", "The run did not get that far.")
+
+
+def _spend(record: RunRecord) -> Card:
+    jobs = [job for job in record.jobs.values() if job.state != "void"]
+    types = ", ".join(dict.fromkeys(job.instance_type for job in jobs))
+    seconds = sum((job.billable_s + job.warm_s) * job.instance_count for job in jobs)
+    if unpriced := dict.fromkeys(job.instance_type for job in jobs if job.usd_per_hour is None):
+        detail = f"No price is known for {', '.join(unpriced)}; add one to aws.prices."
+        return Card("Spend", f"{duration(seconds)} of instances", detail)
+    source = record.utilization.price_source if record.utilization else None
+    if record.target == "local":
+        detail = f"Nothing was billed. This is what {duration(seconds)} would cost on {types}"
+    else:
+        detail = f"{duration(seconds)} billed on {types or 'AWS'}"
+    detail += f", at {wording.PRICE_SOURCES[source]}." if source else "."
+    budget = record.pipeline["sweep"].get("budget_usd")
+    if budget:
+        reached = ", and no further job fitted in it" if record.budget_reached else ""
+        detail += f" The budget was {usd(budget)}{reached}."
+    pairs = []
+    if record.utilization and (cost := record.utilization.worker_cost):
+        pairs = [("in trials", usd(cost.trials_usd)), ("idle", usd(cost.idle_usd))]
+    meter = min(1.0, record.cost_usd / budget) if budget else None
+    return Card("Spend", usd(record.cost_usd), detail, pairs=pairs, meter=meter)
+
+
+def _change(record: RunRecord) -> Card:
+    label, advice = "The change that saves most", record.utilization
+    if advice is None:
+        return Card(label, "Not analyzed", "The run did not get that far.")
+    code = wording.change_lines(wording.first_changes(advice))
+    if wording.must_grow(advice):
+        return Card("The change to make", "A larger instance", advice.summary, "wait", code=code)
+    if advice.savings:
+        saving = advice.savings[0]
+        value = f"{saving.share:.0%} less"
+        detail = f"{saving.title}: an estimated {wording.saving_size(saving)}."
+        return Card(label, value, detail, "good", code=code)
+    verdict, _, detail = advice.summary.partition(": ")
+    if verdict in ("Keep what you have", "Not enough evidence"):
+        return Card(label, verdict, detail[:1].upper() + detail[1:], code=code)
+    return Card(label, "None", advice.summary, code=code)
+
+
+def _race(bakeoff: Bakeoff) -> list[Card]:
+    cards = []
+    for each in bakeoff.variants:
+        cost = "no known price" if each.cost_usd is None else usd(each.cost_usd)
+        time = duration(each.duration_s or 0.0)
+        if each.cost_rank == 1:
+            cards.insert(0, Card("Cheapest job", cost, f"{each.label}, in {time}."))
+        if each.time_rank == 1:
+            cards.append(Card("Fastest job", time, f"{each.label}, for {cost}."))
+    return cards
+
+
+def _bakeoff_change(bakeoff: Bakeoff) -> list[Card]:
+    if bakeoff.winner is None:
+        return []
+    code = wording.change_lines(bakeoff.changes)
+    if not code:
+        return [Card("The change to make", "Keep what you have")]
+    return [Card("The change to make", "Switch", f"To {bakeoff.winner.label}.", "good", code=code)]
