@@ -18,7 +18,7 @@ from sweepyard.runs.observer import watching
 from sweepyard.runs.paths import check_run_id, digest, slug
 from sweepyard.runs.record import RunKind
 from sweepyard.spec.pipeline import Pipeline
-from sweepyard.target import open_target
+from sweepyard.target import Target, open_target
 from sweepyard.tasks import cancellation
 from sweepyard.tasks.courier import Courier
 from sweepyard.tasks.page import Page

@@ -34,7 +34,7 @@ Event = dict[str, Any]
 
 
 class TrialRuns:
-    """Sends a batch only once the server has stored the last, and only each trial's latest state."""
+    """Sends each trial's latest state, and a batch only once the server has stored the last."""
 
     def __init__(self, flow_run: FlowRun, run_id: str) -> None:
         self._flow_run = flow_run
