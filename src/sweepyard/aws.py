@@ -130,13 +130,21 @@ class Aws:
             return self._clients[key]
 
     def call(
-        self, service: str, operation: str, /, *, region: str | None = None, **params: Any
+        self,
+        service: str,
+        operation: str,
+        /,
+        *,
+        region: str | None = None,
+        attempts: int = ATTEMPTS,
+        **params: Any,
     ) -> dict[str, Any]:
         """Call `operation` (boto3's name for it). It may be sent more than once."""
         return self.retrying(
             f"{service} {operation}",
             lambda: dict(getattr(self.client(service, region), operation)(**params)),
             self._paces.get(operation),
+            attempts,
         )
 
     def pages(
@@ -150,11 +158,13 @@ class Aws:
                 return
             params[token] = page[token]
 
-    def retrying(self, what: str, action: Callable[[], T], pace: Pace | None = None) -> T:
+    def retrying(
+        self, what: str, action: Callable[[], T], pace: Pace | None = None, attempts: int = ATTEMPTS
+    ) -> T:
         """Repeat `action` through passing faults. Raises `AwsError` or `Unavailable`."""
         from botocore import exceptions as boto
 
-        for attempt in range(ATTEMPTS):
+        for attempt in range(attempts):
             if pace:
                 pace.wait()
             try:
@@ -193,10 +203,10 @@ class Aws:
             ) as error:
                 self._forget_credentials()
                 fault = error
-            if attempt < ATTEMPTS - 1:
+            if attempt < attempts - 1:
                 self.clock.sleep(min(MAX_BACKOFF_S, 0.25 * 2**attempt) * random.uniform(0.5, 1))
         raise Unavailable(
-            f"{what} still failed after {ATTEMPTS} tries: {fault}. "
+            f"{what} still failed after {attempts} tries: {fault}. "
             "Check the network and your AWS credentials, then run the same command again."
         ) from fault
 

@@ -57,6 +57,7 @@ class SageMakerBackend:
         self._catalog = catalog
         self._timing = Timing(aws.clock)
         self._listings: dict[str, _Listing] = {}
+        self._unreleased: set[str] = set()
         self._busy_at = self._woke_at = aws.clock.now()
 
     @property
@@ -128,6 +129,9 @@ class SageMakerBackend:
             # SageMaker refuses this for a job whose pool is gone, reused or not yet there.
             if error.code not in ("ValidationException", "ResourceNotFound"):
                 raise
+            self._unreleased.add(name)
+        else:
+            self._unreleased.discard(name)
 
     def follow(self, prefix: str) -> LogFollower:
         return CloudWatchFollower(self._aws, prefix, self._timing)
@@ -166,8 +170,11 @@ class SageMakerBackend:
         warm = {name for name, status in ended.items() if status.warm}
         if not warm:
             return
-        kept = self._list(prefix, min(jobs[n] for n in warm), WarmPoolStatusEquals="Available")
-        for name in sorted(warm - {job["TrainingJobName"] for job in kept}):
+        listed = self._list(prefix, min(jobs[n] for n in warm), WarmPoolStatusEquals="Available")
+        kept = warm & {job["TrainingJobName"] for job in listed}
+        for name in sorted(kept & self._unreleased):
+            self.release(name)  # it was asked for before the pool was there
+        for name in sorted(warm - kept):
             if status := self.describe(name):
                 ended[name] = status
             else:

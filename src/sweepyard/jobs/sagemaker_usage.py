@@ -14,7 +14,6 @@ NAMESPACE = "/aws/sagemaker/TrainingJobs"
 MAX_QUERIES = 500
 #: CloudWatch keeps points of each period for so many days, and gives none for a finer period.
 _RETENTION = ((60, 15), (300, 63))
-_GIB_PER_GB = 1e9 / 2**30
 
 
 class _Series(NamedTuple):
@@ -54,7 +53,7 @@ def _series(job: JobRef, host: HostUsage, catalog: "Catalog") -> Iterator[_Serie
     instance = catalog.instance(job.instance_type)
     memory_gib = instance.memory_gib if instance else 0
     gpus = instance.gpus if instance else 0
-    disk_gib = instance.nvme_gb * _GIB_PER_GB if instance and instance.nvme_gb else job.volume_gib
+    disk_gib = instance.disk_gib(job.volume_gib) if instance else job.volume_gib
     # CPU and GPU percentages add up over the devices: 100 is one of them fully used.
     for metric, statistic, scale, points in (
         ("CPUUtilization", "Average", 1, host.vcpus),

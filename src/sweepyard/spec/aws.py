@@ -10,6 +10,8 @@ from sweepyard.aws import REGION_PATTERN
 from sweepyard.spec.base import Section, absolute
 from sweepyard.spec.training import InstanceType
 
+BUCKET_PATTERN = r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"
+
 
 def _like(pattern: str, what: str) -> AfterValidator:
     def check(value: str) -> str:
@@ -28,7 +30,7 @@ Region = Annotated[str, _like(REGION_PATTERN, "an AWS region; use one such as us
 Bucket = Annotated[
     str,
     _like(
-        r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]",
+        BUCKET_PATTERN,
         "a bucket's name; give 3 to 63 lower-case letters, digits, dots and hyphens, "
         "with no s3:// or folder",
     ),

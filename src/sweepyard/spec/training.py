@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     ValidationInfo,
     field_validator,
@@ -18,7 +17,7 @@ from pydantic import (
 
 from sweepyard.jobs import images
 from sweepyard.jobs.limits import training_instance_types
-from sweepyard.spec.base import Location, Section, absolute
+from sweepyard.spec.base import Location, Section, base_dir, resolve
 
 Framework = Literal["sklearn", "xgboost", "pytorch", "tensorflow"]
 Distribution = Literal["none", "torch", "tf_multi_worker", "tf_parameter_server", "mpi", "custom"]
@@ -71,17 +70,22 @@ def known_instance_type(value: str) -> str:
     )
 
 
-def _as_text(value: Any) -> Any:
-    """YAML reads `4` and `true` as a number and a boolean, where AWS wants text."""
-    return json.dumps(value) if isinstance(value, bool | int | float) else value
+def find_script(script: str, source_dir: str, folder: Path) -> str:
+    """An entry point counts from the pipeline's `folder` or, as in SageMaker, from `source_dir`."""
+    source = Path(resolve(source_dir, folder))
+    beside, inside = resolve(script, folder), resolve(script, source)
+    if os.path.exists(beside) and Path(beside).is_relative_to(source):
+        return beside
+    return inside if os.path.exists(inside) else beside
 
 
 InstanceType = Annotated[str, AfterValidator(known_instance_type)]
-Text = Annotated[str, BeforeValidator(_as_text)]
 
 
 class Training(Section):
-    entry_point: Location | None = Field(default=None, description="The training script.")
+    entry_point: Location | None = Field(
+        default=None, description="The training script; it may count from `source_dir`."
+    )
     source_dir: Location | None = Field(
         default=None, description="The folder to bundle. Default: the entry point's."
     )
@@ -96,8 +100,8 @@ class Training(Section):
         default=None, description="Of the framework or algorithm. Default: a pinned one."
     )
     hyperparameters: dict[str, Any] = Field(default={}, description="The same for every trial.")
-    environment: dict[str, Text] = Field(default={}, description="Variables for the job.")
-    tags: dict[str, Text] = Field(default={}, description="AWS tags for the job.")
+    environment: dict[str, str] = Field(default={}, description="Variables for the job.")
+    tags: dict[str, str] = Field(default={}, description="AWS tags for the job.")
     instance_type: InstanceType = Field(
         default="ml.m5.xlarge", description="The machine to train on."
     )
@@ -122,21 +126,11 @@ class Training(Section):
     @model_validator(mode="before")
     @classmethod
     def _find_entry_point(cls, value: Any, info: ValidationInfo) -> Any:
-        """SageMaker's users write the entry point relative to `source_dir`; both ways work."""
-        if not isinstance(value, dict):
-            return value
-        script, folder = value.get("entry_point"), value.get("source_dir")
-        if not (isinstance(script, str | Path) and isinstance(folder, str | Path)):
-            return value
-        script, folder = os.fspath(script), absolute(os.fspath(folder), info)
-        if not script or script.startswith(("s3://", "~")):
-            return value
-        beside, inside = Path(absolute(script, info)), Path(folder, script)
-        if beside.is_relative_to(folder) and (os.path.exists(beside) or not os.path.exists(inside)):
-            return value
-        if os.path.exists(beside) and not os.path.exists(inside):
-            return value  # refused below, for lying outside the folder
-        return {**value, "entry_point": str(inside)}
+        given = value if isinstance(value, dict) else {}
+        script, source = given.get("entry_point"), given.get("source_dir")
+        if script and isinstance(script, str | Path) and isinstance(source, str | Path):
+            return {**given, "entry_point": find_script(str(script), str(source), base_dir(info))}
+        return value
 
     @field_validator("entry_point", "source_dir")
     @classmethod
@@ -156,30 +150,23 @@ class Training(Section):
             + (hint or f"use one of {', '.join(images.ALGORITHMS)}")
         )
 
-    @field_validator("framework_version", mode="before")
+    @field_validator("framework_version")
     @classmethod
-    def _known_version(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, bool) or not isinstance(value, str | int | float):
-            return value
+    def _known_version(cls, version: str | None, info: ValidationInfo) -> str | None:
+        if version is None or not {"framework", "algorithm"} <= info.data.keys():
+            return version
         if info.data.get("image_uri"):
             raise ValueError("chooses among AWS's images, but image_uri is set; remove one")
-        if not {"framework", "algorithm"} <= info.data.keys():
-            return str(value)  # the fault in that key is reported
         name = info.data["algorithm"] or info.data["framework"]
-        full = images.versions(name)
-        known = [*full, *images.aliases(name)]
-        # As a YAML number, 2.10 is 2.1.
-        spellings = [str(value), f"{value}0"] if isinstance(value, float) else [str(value)]
-        found = [text for text in spellings if text in known]
-        if len(found) > 1:
-            raise ValueError(f"as a number this could be {' or '.join(found)}; put it in quotes")
+        known = images.versions(name)
+        if version in known or version in images.aliases(name):
+            return version
         # AWS's scikit-learn and XGBoost images add a build number, as in 1.2-1.
-        found = found or [text for text in full if text.partition("-")[0] in spellings]
-        if not found:
-            raise ValueError(
-                f"AWS has no {name} {value} training image; the newest are {', '.join(full[-6:])}"
-            )
-        return found[-1]
+        if builds := [text for text in known if text.partition("-")[0] == version]:
+            return builds[-1]
+        raise ValueError(
+            f"AWS has no {name} {version} training image; the newest are {', '.join(known[-6:])}"
+        )
 
     @field_validator("hyperparameters")
     @classmethod
