@@ -1,0 +1,91 @@
+"""`sweepyard plan`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Console
+
+from sweepyard.cli import common
+
+if TYPE_CHECKING:
+    from sweepyard.planning import Plan
+    from sweepyard.spec.pipeline import Pipeline
+
+Check = Annotated[
+    bool, typer.Option("--check", help="On aws, also check credentials, role, bucket and quota.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(plan)
+
+
+def plan(
+    file: common.File,
+    target: common.TargetOption = "local",
+    overrides: common.Overrides = None,
+    check: Check = False,
+    as_json: common.Json = False,
+) -> None:
+    """Show what would run, and the most it could cost.
+
+    Starts nothing, and uses the network only with --check.
+    """
+    from sweepyard.planning import make_plan
+    from sweepyard.target import open_target
+
+    pipeline = common.load(file, overrides)
+    made = make_plan(pipeline, open_target(target, pipeline, offline=not check), check)
+    out = common.console(as_json)
+    if as_json:
+        common.print_json(made.to_json())
+    else:
+        _print_plan(out, pipeline, made)
+        if made.notes or made.warnings or check:
+            out.print()
+    for text in made.notes:
+        common.note(out, text)
+    if check and target == "local":
+        common.note(out, "--check looks at an AWS account; add --target aws.")
+    for text in made.warnings:
+        common.warn(out, text)
+
+
+def _print_plan(out: Console, pipeline: "Pipeline", made: "Plan") -> None:
+    out.print("The first trial's request", style="bold")
+    # JSON escapes ASCII's control codes, and `plain` drops the others.
+    out.print(common.plain(json.dumps(made.request, indent=2, ensure_ascii=False)))
+    if script := pipeline.training.entry_point:
+        common.heading(out, "The script's arguments")
+        out.print(common.plain(shlex.join([Path(script).name, *made.arguments])))
+    if made.input_modes:
+        common.heading(out, "Input mode")
+        for line in made.input_modes.lines():
+            out.print(common.plain(line))
+    common.heading(out, f"{pipeline.name} on {made.target}")
+    out.print(_work(pipeline))
+    out.print(_cost(pipeline, made))
+
+
+def _work(pipeline: "Pipeline") -> str:
+    sweep, training = pipeline.sweep, pipeline.training
+    count = sweep.trial_count
+    trials = f"{count:,} trials, {min(sweep.max_parallel, count)} at once" if count > 1 else "1 job"
+    hosts = f"{training.instance_count} x " if training.instance_count > 1 else ""
+    machine = f"{hosts}{'spot ' * training.spot}{' or '.join(training.instance_types)}"
+    return f"{trials}, for up to {common.duration(training.max_runtime_s)} on {machine}."
+
+
+def _cost(pipeline: "Pipeline", made: "Plan") -> str:
+    if made.max_cost_usd is None:
+        return "Worst-case cost: unknown, for want of a price; give one under aws.prices."
+    capped = made.max_cost_usd == pipeline.sweep.budget_usd
+    basis = ["the budget" if capped else "every job to its time limit"]
+    if made.prices_estimated:
+        basis.append("estimated prices")
+    if made.target == "local":
+        basis.append("what it would cost on that instance, as a local run is free")
+    return f"Worst-case cost: {common.usd(made.max_cost_usd)} ({'; '.join(basis)})."

@@ -1,0 +1,120 @@
+"""What a run would do and could cost, and all that stands against it, before anything is spent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from sweepyard import preflight
+from sweepyard.container.contract import script_arguments
+from sweepyard.data import checks as data_checks
+from sweepyard.data import modes, suites
+from sweepyard.data.stage import preview
+from sweepyard.errors import ConfigError, Findings
+from sweepyard.jobs import checks as job_checks
+from sweepyard.jobs import distribution, local_checks
+from sweepyard.jobs.backend import Request
+from sweepyard.jobs.request import build_request
+from sweepyard.jobs.spec import JobSpec, TargetName
+from sweepyard.registry import checks as registry_checks
+from sweepyard.runs.paths import RunPaths, job_prefix
+from sweepyard.search import checks as search_checks
+from sweepyard.search.budget import max_cost_usd
+from sweepyard.search.sampler import first_params
+from sweepyard.spec.loader import check_files
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.target import Target
+
+#: Stands in the request for the id that the run will get.
+PLACEHOLDER_RUN = "RUN-ID"
+
+Check = Callable[[Pipeline, Target], Findings]
+_CHECKS: tuple[Check, ...] = (
+    preflight.check,
+    job_checks.check,
+    distribution.check,
+    local_checks.check,
+    data_checks.check,
+    suites.check,
+    search_checks.check,
+    registry_checks.check,
+)
+_ONLINE_CHECKS: tuple[Check, ...] = (data_checks.check_online, registry_checks.check_online)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A pipeline that passed its checks, as it would run."""
+
+    target: TargetName
+    #: The first trial's CreateTrainingJob request.
+    request: Request
+    #: What the script gets on its command line; empty where there is no script.
+    arguments: list[str]
+    trials: int
+    #: None where an instance type has no known price.
+    max_cost_usd: float | None
+    #: Whether that rests on the bundled prices, not on AWS's or the user's.
+    prices_estimated: bool
+    input_modes: BaseModel | None
+    warnings: list[str]
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        advice = self.input_modes.model_dump(mode="json") if self.input_modes else None
+        return {**vars(self), "input_modes": advice}
+
+
+def make_plan(pipeline: Pipeline, target: Target, check: bool = False) -> Plan:
+    """Raises `ConfigError` with every problem at once. `check` also looks at the AWS account."""
+    check_files(pipeline)
+    found = Findings.merge(_guarded(each, pipeline, target) for each in _CHECKS)
+    request: Request = {}
+    try:
+        staged = preview(pipeline, target)
+        spec = JobSpec(
+            pipeline.training,
+            staged.code,
+            staged.inputs,
+            first_params(pipeline),
+            pipeline.sweep.objective,
+        )
+        prefix = job_prefix(pipeline.name, PLACEHOLDER_RUN, target.store, 0.0)
+        slot = RunPaths(target.store, PLACEHOLDER_RUN).slot(prefix, "t0", 1)
+        found.warnings += staged.warnings
+        found.errors += job_checks.refused_requests(pipeline, spec, slot, target.site)
+        request = build_request(spec, slot, target.site)
+    except ConfigError as error:
+        found.errors.append(str(error))
+    if check and target.name == "aws":
+        account = _guarded(preflight.check_online, pipeline, target)
+        # With no usable account, the other checks could only repeat that.
+        others = () if account.errors else _ONLINE_CHECKS
+        found = Findings.merge([found, account, *(_guarded(c, pipeline, target) for c in others)])
+    Findings(errors=_once(found.errors)).raise_errors()
+
+    prices = [target.catalog.price(name) for name in pipeline.training.instance_types]
+    scripted = pipeline.training.entry_point is not None
+    return Plan(
+        target=target.name,
+        request=request,
+        arguments=script_arguments(request["HyperParameters"]) if scripted else [],
+        trials=pipeline.sweep.trial_count,
+        max_cost_usd=max_cost_usd(pipeline, target),
+        prices_estimated=any(price.estimated for price in prices if price),
+        input_modes=modes.advise(pipeline, target),
+        warnings=_once(found.warnings),
+        notes=_once(found.notes),
+    )
+
+
+def _guarded(check: Check, pipeline: Pipeline, target: Target) -> Findings:
+    try:
+        return check(pipeline, target)
+    except ConfigError as error:
+        return Findings(errors=[str(error)])
+
+
+def _once(texts: list[str]) -> list[str]:
+    return list(dict.fromkeys(texts))

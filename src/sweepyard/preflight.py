@@ -1,0 +1,213 @@
+"""Whether an AWS account is ready for a pipeline: credentials, bucket, role and quotas."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sweepyard.aws import DENIED, Aws, find_region
+from sweepyard.errors import AwsError, ConfigError, Findings, Unavailable
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.target import PLACEHOLDER_BUCKET, PLACEHOLDER_ROLE, Target
+
+#: A run can do without these look-ups, so it does not wait long for them.
+_ATTEMPTS = 4
+
+
+class _Need(NamedTuple):
+    """Instances under one quota: for a single job, and for all that may run at once."""
+
+    key: str
+    least: int
+    most: int
+
+
+def check(pipeline: Pipeline, target: Target) -> Findings:
+    """What the settings leave open. Touches no network."""
+    found = Findings()
+    settings = target.settings
+    if target.name != "aws":
+        return found
+    image = pipeline.training.image_uri
+    if image and ".dkr.ecr." not in image:
+        found.warnings.append(
+            f"training.image_uri: SageMaker pulls images from Amazon ECR only; push {image} there."
+        )
+    if not target.offline:
+        if not settings.role_arn:
+            found.errors.append(
+                "aws.role_arn is missing, and SageMaker runs each job under a role. Set it, "
+                "or run `sweepyard infra up` and set aws.stack."
+            )
+        return found
+    placeholders = {"bucket": PLACEHOLDER_BUCKET, "role_arn": PLACEHOLDER_ROLE}
+    unset = {key: text for key, text in placeholders.items() if not getattr(settings, key)}
+    shown = f"The request shows a placeholder ({', '.join(unset.values())})"
+    if unset and settings.stack:
+        found.notes.append(f"{shown} where stack {settings.stack} decides; --check reads it.")
+    elif unset:
+        found.warnings.append(
+            f"{shown}. Before a run, set {' and '.join(f'aws.{key}' for key in unset)}, "
+            "or run `sweepyard infra up` and set aws.stack."
+        )
+    if not find_region(settings.region):
+        found.warnings.append(
+            f"No AWS region is set, so {target.aws.region} is a placeholder. Set aws.region."
+        )
+    found.warnings += _image_elsewhere(pipeline, target)
+    return found
+
+
+def check_online(pipeline: Pipeline, target: Target) -> Findings:
+    """What the caller may not look at is a warning, since the run may work all the same."""
+    aws, settings = target.aws, target.settings
+    try:
+        caller = aws.call("sts", "get_caller_identity")
+    except AwsError as error:
+        raise ConfigError(
+            f"AWS does not accept your credentials ({error}). "
+            "Check AWS_PROFILE, or run `aws configure` or `aws sso login`."
+        ) from error
+    parts = [
+        Findings(errors=_image_elsewhere(pipeline, target)),
+        Findings(notes=[f"Signed in to {aws.region} as {caller['Arn']}."]),
+        _bucket(aws, settings.bucket or ""),
+        _role(aws, settings.role_arn, caller["Account"]) if settings.role_arn else Findings(),
+        _quotas(aws, _needs(pipeline)),
+    ]
+    if problem := target.catalog.price_problem:
+        parts.append(Findings(warnings=[problem]))
+    return Findings.merge(parts)
+
+
+def _image_elsewhere(pipeline: Pipeline, target: Target) -> list[str]:
+    home = re.search(r"\.dkr\.ecr\.([a-z0-9-]+)\.", pipeline.training.image_uri or "")
+    if not home or home[1] == target.aws.region:
+        return []
+    return [
+        f"training.image_uri is in {home[1]}, but jobs run in {target.aws.region} and pull from "
+        "there only. Push it to that region, or change aws.region."
+    ]
+
+
+def _unchecked(what: str, permission: str, error: Exception) -> Findings:
+    denied = isinstance(error, AwsError) and error.code in DENIED
+    why = f"you lack {permission}" if denied else str(error).rstrip(".")
+    return Findings(warnings=[f"Could not check {what}: {why}."])
+
+
+def _bucket(aws: Aws, bucket: str) -> Findings:
+    try:
+        reply = aws.call("s3", "head_bucket", Bucket=bucket)
+        region = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+        if not region:
+            place = aws.call("s3", "get_bucket_location", Bucket=bucket)["LocationConstraint"]
+            region = {None: "us-east-1", "": "us-east-1", "EU": "eu-west-1"}.get(place, place)
+    except AwsError as error:
+        if error.code not in ("404", "NoSuchBucket"):
+            return _unchecked(f"the bucket {bucket}", "s3:ListBucket on it", error)
+        missing = (
+            f"aws.bucket: there is no bucket {bucket}. Create it, or run `sweepyard infra up`."
+        )
+        return Findings(errors=[missing])
+    if region == aws.region:
+        return Findings(notes=[f"The bucket {bucket} is in {region}."])
+    return Findings(
+        errors=[
+            f"aws.bucket: {bucket} is in {region}, but jobs run in {aws.region}, and SageMaker "
+            f"needs both in one region. Set aws.region to {region}, or use another bucket."
+        ]
+    )
+
+
+def _role(aws: Aws, arn: str, account: str) -> Findings:
+    def refused(problem: str) -> Findings:
+        return Findings(errors=[f"aws.role_arn: {problem}"])
+
+    owner, name = arn.split(":")[4], arn.rpartition("/")[2]
+    if owner != account:
+        return refused(
+            f"the role is in account {owner}, but your credentials are for {account}. "
+            "Check AWS_PROFILE, or name a role of that account."
+        )
+    try:
+        role = aws.call("iam", "get_role", RoleName=name, attempts=_ATTEMPTS)["Role"]
+    except (AwsError, Unavailable) as error:
+        if isinstance(error, AwsError) and error.code == "NoSuchEntity":
+            return refused(f"there is no role {name}. Correct it, or run `sweepyard infra up`.")
+        return _unchecked(f"the role {name}", "iam:GetRole", error)
+    statements = role.get("AssumeRolePolicyDocument", {}).get("Statement", [])
+    trusted = [
+        each.get("Principal")
+        for each in (statements if isinstance(statements, list) else [statements])
+        if each.get("Effect") == "Allow"
+    ]
+    if not re.search(r'"sagemaker\.amazonaws\.com|"\*"', json.dumps(trusted)):
+        return refused(
+            f"SageMaker may not assume {name}. Add sagemaker.amazonaws.com to its trust policy."
+        )
+    return Findings(notes=[f"SageMaker may assume the role {name}."])
+
+
+def _needs(pipeline: Pipeline) -> dict[str, _Need]:
+    """By the quota's name."""
+    training, sweep = pipeline.training, pipeline.sweep
+    jobs = min(sweep.max_parallel, sweep.trial_count)
+    if isinstance(sweep.trials_per_instance, int):
+        jobs = -(-jobs // sweep.trials_per_instance)
+    hosts = training.instance_count
+    needs = {}
+    for name in training.instance_types:
+        primary = name == training.instance_type
+        key = "training.instance_type" if primary else "training.fallback_instance_types"
+        if training.spot and pipeline.registry.evaluate and primary:
+            needs[f"{name} for training job usage"] = _Need("registry.evaluate", 1, 1)
+        usage = "spot training job" if training.spot else "training job"
+        needs[f"{name} for {usage} usage"] = _Need(key, hosts, hosts * jobs)
+        if training.keep_alive_s:
+            pools = _Need("training.keep_alive_s", hosts, hosts * jobs)
+            needs[f"{name} for training warm pool usage"] = pools
+    return needs
+
+
+def _quotas(aws: Aws, needs: dict[str, _Need]) -> Findings:
+    try:
+        limits = _read_quotas(aws, needs)
+    except (AwsError, Unavailable) as error:
+        return _unchecked("the account's quotas", "servicequotas:ListServiceQuotas", error)
+    found = Findings()
+    for name, need in needs.items():
+        limit = limits.get(name)
+        said = f"quota '{name}' is {limit} in {aws.region}"
+        if limit is None:
+            found.warnings.append(f"Could not check the quota '{name}': {aws.region} lists none.")
+        elif limit < need.least:
+            found.errors.append(
+                f"{need.key}: the account's {said}, and one job needs {need.least}. Request an "
+                "increase in AWS's Service Quotas console, or change this key."
+            )
+        elif limit < need.most:
+            found.warnings.append(
+                f"The account's {said}, and the sweep could use {need.most}, so trials will wait."
+            )
+        else:
+            found.notes.append(f"The {said}.")
+    return found
+
+
+def _read_quotas(aws: Aws, names: Collection[str]) -> dict[str, int]:
+    """A quota can be fetched only by a code that AWS does not publish, so they are listed."""
+    limits: dict[str, int] = {}
+    for page in aws.pages(
+        "service-quotas",
+        "list_service_quotas",
+        attempts=_ATTEMPTS,
+        ServiceCode="sagemaker",
+        MaxResults=100,
+    ):
+        limits |= {
+            q["QuotaName"]: int(q["Value"]) for q in page["Quotas"] if q["QuotaName"] in names
+        }
+        if len(limits) == len(names):
+            break
+    return limits
