@@ -6,10 +6,13 @@ from typing import Any
 
 from sweepyard.data.files import SourceFile
 from sweepyard.errors import SweepyardError
+from sweepyard.runs.paths import digest
 from sweepyard.store import Store
 
 FORMAT = 1
 DATA = "data/"
+#: The modification time of every staged file, in 2001. Another one shows that it was written to.
+FIXED_TIME = 1_000_000_000
 
 
 def data_prefix(version: str) -> str:
@@ -23,6 +26,11 @@ def data_manifest(version: str) -> str:
 def listing_manifest(version: str) -> str:
     """For an S3 source that is used in place."""
     return f"manifests/listings/{version}.json"
+
+
+def job_manifest(uri: str) -> str:
+    """In SageMaker's own format: it names one object, where a prefix would match more."""
+    return f"manifests/objects/{digest(uri, 20)}.manifest"
 
 
 def code_manifest(version: str) -> str:

@@ -1,16 +1,20 @@
 """A pipeline's data, fixed at one version for the gate and for staging alike."""
 
+import contextlib
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
 from sweepyard.data import layout
 from sweepyard.data.digests import digest_files, open_unchanged
-from sweepyard.data.files import Source, SourceChanged, SourceFile
+from sweepyard.data.files import S3Origin, Source, SourceChanged, SourceFile
 from sweepyard.data.pins import Pins
 from sweepyard.data.s3_source import list_objects, open_object
 from sweepyard.data.walk import list_files
 from sweepyard.errors import ConfigError
+from sweepyard.home import home, write_atomically
+from sweepyard.runs.paths import digest
 from sweepyard.spec.data import Channel
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.store import Store
@@ -27,6 +31,11 @@ class Sources:
     channels: dict[str, Source] = field(default_factory=dict)
     held_out: Source | None = None
     warnings: list[str] = field(default_factory=list)
+
+    def __getitem__(self, declared: "Declared") -> Source:
+        return (
+            self.held_out if declared.held_out and self.held_out else self.channels[declared.name]
+        )
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ def declared_sources(pipeline: Pipeline) -> list[Declared]:
         for name, channel in data.channels.items()
     ]
     if evaluate := pipeline.registry.evaluate:
-        channel = Channel(source=evaluate.source, input_mode="File")
+        channel = evaluate.channel.model_copy(update={"input_mode": "File"})
         declared.append(Declared(HELD_OUT, "registry.evaluate", channel, held_out=True))
     return declared
 
@@ -71,7 +80,7 @@ def resolve_sources(pipeline: Pipeline, target: Target) -> Sources:
     for declared in declared_sources(pipeline):
         try:
             source = (
-                _s3_source(declared, target)
+                s3_source(declared, target)
                 if declared.in_s3
                 else local_source(declared, None if target.offline else target.store)
             )
@@ -87,8 +96,38 @@ def resolve_sources(pipeline: Pipeline, target: Target) -> Sources:
     return sources
 
 
-def _s3_source(declared: Declared, target: Target) -> Source:
+def s3_source(declared: Declared, target: Target) -> Source:
     origin, files = list_objects(target.aws, declared.channel.source)
+    with contextlib.suppress(OSError):  # it only informs later plans
+        write_atomically(_listing_cache(declared), json.dumps([origin, files]).encode())
+    return _listed(declared, target, origin, files)
+
+
+def glance(declared: Declared, target: Target) -> Source | None:
+    """Names and sizes with no network and no reading; its version means nothing.
+
+    An S3 source is as this machine last listed it, or None.
+    """
+    if not declared.in_s3:
+        found = {file.name: file for file in list_files(declared.channel.source)}
+        files = [SourceFile(file.name, file.size, "") for file in found.values()]
+        return Source(
+            declared.name, declared.channel, files, lambda f: open_unchanged(found[f.name])
+        )
+    try:
+        origin, rows = json.loads(_listing_cache(declared).read_bytes())
+        return _listed(declared, target, S3Origin(*origin), [SourceFile(*row) for row in rows])
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def _listing_cache(declared: Declared) -> Path:
+    return home() / "cache" / "listings-v1" / f"{digest(declared.channel.source, 32)}.json"
+
+
+def _listed(
+    declared: Declared, target: Target, origin: S3Origin, files: list[SourceFile]
+) -> Source:
     return Source(
         declared.name,
         declared.channel,

@@ -7,10 +7,12 @@ from sweepyard.jobs.spec import ChannelInput, Code
 
 class StagedChannel(BaseModel):
     uri: str
-    version: str
+    version: str  # the source's, whether or not it was split
     files: int
     size_bytes: int
     input: ChannelInput
+    in_place: str | None = None  # the S3 source, where jobs read it and no copy was made
+    split: bool = False  # its rows were dealt into `files` parts
 
 
 class Staged(BaseModel):

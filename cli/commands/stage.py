@@ -1,0 +1,84 @@
+"""`sweepyard stage`."""
+
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from sweepyard.cli import common
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from sweepyard.data.staged import Staged, StagedChannel
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(stage)
+
+
+def stage(
+    file: common.File,
+    target: common.TargetOption = "local",
+    overrides: common.Overrides = None,
+    as_json: common.Json = False,
+) -> None:
+    """Validate the data, then store it and the code.
+
+    Only what the store lacks is sent, and an interrupted upload goes on where it stopped.
+    Data that fails its checks is not staged. No job is started.
+    """
+    pipeline = common.load(file, overrides)
+
+    from sweepyard.cli.progress import live
+    from sweepyard.data import gate
+    from sweepyard.data import stage as staging
+    from sweepyard.data.sources import resolve_sources
+    from sweepyard.errors import DataRejected
+    from sweepyard.target import open_target
+
+    place = open_target(target, pipeline)
+    with live(as_json):
+        sources = resolve_sources(pipeline, place)
+        validation = gate.validate(pipeline, place, sources)
+        if not validation.passed:
+            raise DataRejected(f"{validation.explain()}\nNothing was staged.")
+        staged = staging.stage(pipeline, place, sources)
+
+    warnings = list(dict.fromkeys(validation.warnings + staged.warnings))
+    out = common.console(as_json)
+    for warning in warnings:
+        common.warn(out, warning)
+    if as_json:
+        common.print_json({**_document(staged), "warnings": warnings})
+    else:
+        _show(out, staged)
+
+
+def _document(staged: "Staged") -> dict[str, Any]:
+    def facts(channel: "StagedChannel") -> dict[str, Any]:
+        shown = channel.model_dump(include={"uri", "version", "files", "size_bytes", "split"})
+        return {**shown, "in_place": channel.in_place is not None}
+
+    return {
+        "channels": {name: facts(channel) for name, channel in staged.channels.items()},
+        "held_out": facts(staged.held_out) if staged.held_out else None,
+        "code": staged.code.model_dump() if staged.code else None,
+        "files_uploaded": staged.files_uploaded,
+    }
+
+
+def _show(out: "Console", staged: "Staged") -> None:
+    from sweepyard.data.files import size_text
+
+    channels = list(staged.channels.items())
+    if staged.held_out:
+        channels.append(("held-out data", staged.held_out))
+    for name, channel in channels:
+        count = f"{channel.files:,} {'even part' if channel.split else 'file'}"
+        facts = [count + "s" * (channel.files != 1), size_text(channel.size_bytes)]
+        facts += [f"version {channel.version}", *["used in place"] * bool(channel.in_place)]
+        out.print(common.plain(f"{name}: {', '.join(facts)}\n  {channel.uri}"))
+    if code := staged.code:
+        out.print(common.plain(f"code: {code.entry_point}, version {code.version}\n  {code.uri}"))
+    sent = staged.files_uploaded
+    out.print(f"Sent {sent or 'no'} data file{'s' * (sent != 1)} from this machine.", style="bold")

@@ -1,0 +1,54 @@
+"""Whether jobs read an S3 source where it lies, and what they are told about a channel."""
+
+from sweepyard.data.files import Source, size_text
+from sweepyard.jobs.spec import ChannelInput
+from sweepyard.spec.data import Channel
+from sweepyard.target import Target
+
+#: AWS's usual list price between regions.
+TRANSFER_USD_PER_GB = 0.02
+
+
+def why_copied(source: Source, target: Target) -> str | None:
+    """Why an S3 source is copied into the store; None if it is used in place."""
+    origin, mode = source.origin, source.channel.input_mode
+    if origin is None or target.name == "local":
+        return "local jobs read from this machine"
+    if origin.region != target.aws.region:
+        return f"it is in {origin.region}, and jobs read only from their own region"
+    if source.channel.snapshot:
+        return "`snapshot` asks for it"
+    if origin.uri is None:
+        return "SageMaker takes no patterns"
+    if mode == "FSx":
+        return "the file system is linked to the store"
+    if mode == "FastFile" and not origin.uri.endswith("/"):
+        return "FastFile mounts folders only"
+    return None
+
+
+def transfer_warning(key: str, source: Source, target: Target) -> str | None:
+    origin = source.origin
+    if origin is None or target.name == "local" or origin.region == target.aws.region:
+        return None
+    usd = source.size_bytes / 1e9 * TRANSFER_USD_PER_GB
+    return (
+        f"{key}: {source.channel.source} is in {origin.region} and jobs run in "
+        f"{target.aws.region}, so each version is copied once. Transfer between regions costs "
+        f"about ${TRANSFER_USD_PER_GB} a GB: an estimated ${usd:,.2f} for these "
+        f"{size_text(source.size_bytes)}, which the budget does not count."
+    )
+
+
+def channel_input(
+    name: str, channel: Channel, uri: str, manifest_uri: str | None = None
+) -> ChannelInput:
+    return ChannelInput(
+        name=name,
+        uri=uri,
+        mode=channel.input_mode or "File",
+        content_type=channel.content_type,
+        sharded=channel.sharded,
+        shuffle_seed=channel.shuffle_seed,
+        manifest_uri=manifest_uri,
+    )

@@ -1,0 +1,173 @@
+"""The Stage step: data and code go to the store under versions made from their content."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from sweepyard.data import layout
+from sweepyard.data.bundle import entry_points
+from sweepyard.data.checks import setting_errors
+from sweepyard.data.code import Snapshot, stage_code
+from sweepyard.data.files import Source, SourceChanged, SourceFile, some
+from sweepyard.data.fsx import with_unknown_mount
+from sweepyard.data.placement import channel_input, transfer_warning, why_copied
+from sweepyard.data.s3_source import list_objects
+from sweepyard.data.shard import check_sharding, needs_split
+from sweepyard.data.sources import Declared, Sources, declared_sources, glance, local_source
+from sweepyard.data.split import split, split_version
+from sweepyard.data.staged import Staged, StagedChannel
+from sweepyard.data.versions import Versions
+from sweepyard.errors import ConfigError, DataRejected, Findings
+from sweepyard.jobs.distribution import support_files
+from sweepyard.jobs.spec import Code
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.target import Target
+
+if TYPE_CHECKING:
+    from sweepyard.runs.context import RunContext
+
+#: Stands for the version of an S3 source that an offline plan cannot list.
+UNLISTED = "VERSION"
+
+
+def stage(pipeline: Pipeline, target: Target, sources: Sources) -> Staged:
+    """Safe to repeat, and it goes on where an interrupted call stopped.
+
+    Modes and host counts come from `pipeline`, so it may differ in those from the one that
+    `sources` were resolved for. FSx channels need `fsx.prepare` before a job can use them.
+    """
+    hosts = pipeline.training.instance_count
+    wanted = [(it, replace(sources[it], channel=it.channel)) for it in declared_sources(pipeline)]
+    for declared, source in wanted:
+        if not source.size_bytes:
+            raise DataRejected(
+                f"{declared.key}.source: {source.channel.source} holds no data; "
+                "put the files there or correct the path."
+            )
+    findings = Findings.merge(check_sharding(it.key, source, hosts) for it, source in wanted)
+    findings.errors += setting_errors(pipeline)
+    findings.raise_errors()
+
+    staged = _with_code(
+        pipeline, lambda script, extra: stage_code(target.store, pipeline, script, extra)
+    )
+    versions = Versions(target.store, pipeline.name)
+    for declared, source in wanted:
+        channel = _locate(source, target, hosts)
+        if channel.in_place:
+            _record_listing(source, channel, target)
+        elif not channel.split:
+            versions.put(source.version, source)
+        elif not versions.complete(version := split_version(source, hosts)):
+            versions.put(version, split(source, hosts))
+        if warning := transfer_warning(declared.key, source, target):
+            staged.warnings.append(warning)
+        _add(staged, declared, channel)
+    staged.files_uploaded = versions.files_uploaded
+    staged.warnings += findings.warnings + versions.warnings
+    return staged
+
+
+def preview(pipeline: Pipeline, target: Target) -> Staged:
+    """What `stage` would give, with no network and nothing written to the store."""
+    staged = _with_code(
+        pipeline, lambda script, extra: Snapshot.take(pipeline, script).code(target.store, extra)
+    )
+    for declared in declared_sources(pipeline):
+        source = glance(declared, target) if declared.in_s3 else local_source(declared)
+        channel = (
+            _locate(source, target, pipeline.training.instance_count, not declared.in_s3)
+            if source
+            else _unlisted(declared, target)
+        )
+        _add(staged, declared, with_unknown_mount(channel, target))
+    return staged
+
+
+def changed_sources(run: "RunContext") -> str | None:
+    """How the S3 sources that jobs read in place differ from their recorded listings, if at all."""
+    staged = run.record.staged or Staged()
+    changes = []
+    for channel in filter(None, (*staged.channels.values(), staged.held_out)):
+        if channel.in_place:
+            key = layout.listing_manifest(channel.version)
+            before = layout.read_manifest(run.target.store, key) or []
+            if change := _change(channel, before, run.target):
+                changes.append(
+                    f"{channel.in_place} (channel {channel.input.name}) changed after it was "
+                    f"validated: {change}."
+                )
+    if not changes:
+        return None
+    return " ".join(changes) + " Trials may have seen other data; `snapshot: true` prevents this."
+
+
+def _with_code(pipeline: Pipeline, place: Callable[[str, Mapping[str, bytes]], Code]) -> Staged:
+    extra = {"training": support_files(pipeline.training, pipeline.sweep.space)}
+    code = {role: place(path, extra.get(role, {})) for role, path in entry_points(pipeline).items()}
+    return Staged(
+        code=code.get("training"),
+        evaluate_code=code.get("evaluate"),
+        inference_code=code.get("inference"),
+    )
+
+
+def _add(staged: Staged, declared: Declared, channel: StagedChannel) -> None:
+    if declared.held_out:
+        staged.held_out = channel
+    else:
+        staged.channels[declared.name] = channel
+
+
+def _locate(source: Source, target: Target, hosts: int, may_read: bool = True) -> StagedChannel:
+    """Where jobs will find a source."""
+    store, origin = target.store, source.origin
+    parted = needs_split(source, hosts, may_read)
+    uri = store.uri(layout.data_prefix(split_version(source, hosts) if parted else source.version))
+    in_place = manifest_uri = None
+    if origin and origin.uri and not parted and not why_copied(source, target):
+        uri = in_place = origin.uri
+        if not origin.exact:
+            manifest_uri = store.uri(layout.job_manifest(uri))
+    return StagedChannel(
+        uri=uri,
+        version=source.version,
+        files=hosts if parted else len(source.files),
+        size_bytes=source.size_bytes,
+        input=channel_input(source.name, source.channel, uri, manifest_uri),
+        in_place=in_place,
+        split=parted,
+    )
+
+
+def _unlisted(declared: Declared, target: Target) -> StagedChannel:
+    """The likeliest outcome for an S3 source that this machine has never listed."""
+    channel = declared.channel
+    uri = channel.source if PurePosixPath(channel.source).suffix else channel.source + "/"
+    uri = uri.removesuffix("/") if uri.endswith("//") else uri
+    if target.name == "local" or channel.snapshot or channel.input_mode == "FSx" or "*" in uri:
+        uri = target.store.uri(layout.data_prefix(UNLISTED))
+    given = channel_input(declared.name, channel, uri)
+    return StagedChannel(uri=uri, version=UNLISTED, files=0, size_bytes=0, input=given)
+
+
+def _record_listing(source: Source, channel: StagedChannel, target: Target) -> None:
+    if change := _change(channel, source.files, target):
+        raise SourceChanged(f"{channel.in_place} ({change})")
+    layout.write_manifest(target.store, layout.listing_manifest(source.version), source.files)
+    if channel.input.manifest_uri:
+        folder, _, name = channel.uri.rpartition("/")
+        manifest = json.dumps([{"prefix": folder + "/"}, name]).encode()
+        target.store.put(layout.job_manifest(channel.uri), manifest)
+
+
+def _change(channel: StagedChannel, before: list[SourceFile], target: Target) -> str:
+    try:
+        origin, now = list_objects(target.aws, channel.uri)
+    except ConfigError as error:
+        return f"it can no longer be listed ({error})"
+    if not origin.exact and not channel.input.manifest_uri:
+        return "an object whose name starts the same was added, and jobs would get it too"
+    return some(f"{name} {how}" for name, how in layout.differences(before, now).items())
