@@ -1,1 +1,66 @@
-"""Validated data, a sweep, sizing advice and a registered model, on a laptop or on AWS."""
+"""Validated data, a sweep, sizing advice and a registered model, on a laptop or on AWS.
+
+Names load on first use, so importing the package costs nothing. A submodule would replace an
+exported function of the same name, so none may be called `plan`, `run` and so on.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sweepyard.errors import (
+    AwsError,
+    ConfigError,
+    DataRejected,
+    RunBusy,
+    RunFailed,
+    RunStopped,
+    SweepyardError,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from sweepyard.api import (
+        list_models,
+        list_runs,
+        load_run,
+        plan,
+        read_logs,
+        run,
+        stage,
+        validate,
+    )
+    from sweepyard.result import Run
+    from sweepyard.spec.pipeline import Pipeline
+
+__all__ = [
+    "AwsError",
+    "ConfigError",
+    "DataRejected",
+    "Pipeline",
+    "Run",
+    "RunBusy",
+    "RunFailed",
+    "RunStopped",
+    "SweepyardError",
+    "Unavailable",
+    "list_models",
+    "list_runs",
+    "load_run",
+    "plan",
+    "read_logs",
+    "run",
+    "stage",
+    "validate",
+]
+_MODULES = {"Pipeline": "spec.pipeline", "Run": "result"}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'sweepyard' has no attribute {name!r}")
+        return getattr(import_module(f"sweepyard.{_MODULES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,125 @@
+"""The commands as Python functions. They print nothing, and raise `SweepyardError`."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TypedDict, Unpack
+
+from sweepyard.errors import ConfigError
+from sweepyard.result import Run
+from sweepyard.runs.paths import check_run_id, new_run_id
+from sweepyard.spec.loader import check_files
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.target import Target, find_target, open_target
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from sweepyard.data.staged import Staged
+    from sweepyard.data.verdict import Validation
+    from sweepyard.lookup import LogEntry
+    from sweepyard.planning import Plan
+    from sweepyard.registry.version import ModelVersion
+
+PipelineLike = Pipeline | str | os.PathLike[str]
+
+
+class Where(TypedDict, total=False):
+    """How to find AWS. `stack` and `bucket` imply the aws target."""
+
+    pipeline: "Pipeline | str | Path"
+    stack: str
+    bucket: str
+    region: str
+
+
+def plan(pipeline: PipelineLike, target: str = "local", *, check: bool = False) -> "Plan":
+    """The first trial's request and the worst-case cost. Offline, unless `check` asks AWS."""
+    from sweepyard.planning import make_plan
+
+    return make_plan(*_open(pipeline, target, offline=not check), check=check)
+
+
+def validate(pipeline: PipelineLike, target: str = "local") -> "Validation":
+    """Check the data. Failed checks raise nothing: look at `.passed` and `.explain()`."""
+    from sweepyard.data import gate
+    from sweepyard.data.sources import resolve_sources
+
+    loaded, opened = _open(pipeline, target)
+    return gate.validate(loaded, opened, resolve_sources(loaded, opened))
+
+
+def stage(pipeline: PipelineLike, target: str = "local") -> "Staged":
+    """Put data and code in the target's store. What is there already is not sent again."""
+    from sweepyard.data.sources import resolve_sources
+    from sweepyard.data.stage import stage as stage_all
+
+    loaded, opened = _open(pipeline, target)
+    return stage_all(loaded, opened, resolve_sources(loaded, opened))
+
+
+def run(pipeline: PipelineLike, target: str = "local", run_id: str | None = None) -> Run:
+    """Run the whole pipeline, and block until it ends. The same `run_id` again resumes it.
+
+    Raises `DataRejected`, `RunFailed` or `RunStopped`; `load_run` then tells what happened.
+    """
+    from sweepyard.flows.launch import run_flow
+    from sweepyard.planning import make_plan
+
+    loaded, opened = _open(pipeline, target)
+    run_id = new_run_id(loaded.name, opened.clock.now()) if run_id is None else check_run_id(run_id)
+    make_plan(loaded, opened)  # refuses before Prefect takes its seconds to load
+    try:
+        return run_flow("retrain", loaded, target, run_id)
+    except BaseException as error:
+        error.add_note(f"The run's id is {run_id}.")
+        raise
+
+
+def list_runs(target: str | None = None, **where: Unpack[Where]) -> list[Run]:
+    """Every run, newest first."""
+    from sweepyard.lookup import newest_first
+
+    return [Run.from_record(record) for record in newest_first(find_target(target, **where))]
+
+
+def load_run(run_id: str, target: str | None = None, **where: Unpack[Where]) -> Run:
+    """A finished run, or a live one as it stands."""
+    from sweepyard.lookup import look_up
+
+    return Run.from_record(look_up(find_target(target, **where), run_id))
+
+
+def read_logs(
+    run_id: str,
+    target: str | None = None,
+    *,
+    trial: int | str | None = None,
+    **where: Unpack[Where],
+) -> "Iterator[LogEntry]":
+    """What the run's scripts have printed so far, or one trial's. Lines are read as needed."""
+    from sweepyard.lookup import log_entries, look_up
+
+    found = find_target(target, **where)
+    return log_entries(found, look_up(found, run_id), trial)
+
+
+def list_models(
+    group: str, target: str | None = None, **where: Unpack[Where]
+) -> "list[ModelVersion]":
+    """A group's versions, oldest first."""
+    from sweepyard.registry import manage
+
+    return manage.list_models(find_target(target, **where), group)
+
+
+def _open(pipeline: PipelineLike, target: str, offline: bool = False) -> tuple[Pipeline, Target]:
+    if isinstance(pipeline, Pipeline):
+        check_files(pipeline)
+    elif isinstance(pipeline, str | os.PathLike):
+        pipeline = Pipeline.load(os.fspath(pipeline))
+    else:
+        raise ConfigError(
+            f"Expected a Pipeline or a file's path, not a {type(pipeline).__name__}. "
+            "For a dict of sections, pass Pipeline(**sections)."
+        )
+    return pipeline, open_target(target, pipeline, offline=offline)
