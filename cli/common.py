@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sweepyard.text import plain as plain
+
 if TYPE_CHECKING:
     from sweepyard.spec.loader import PipelineFile
     from sweepyard.spec.pipeline import Pipeline
@@ -45,8 +47,8 @@ Stack = Annotated[str | None, typer.Option(envvar="SWEEPYARD_STACK", help="A Swe
 Bucket = Annotated[str | None, typer.Option(envvar="SWEEPYARD_BUCKET", help="The S3 bucket.")]
 Region = Annotated[str | None, typer.Option(envvar="SWEEPYARD_REGION", help="The AWS region.")]
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+#: A long path or a command, which a line break of ours would spoil for copying.
+_COPIED = re.compile(r"\S{45}| --\w|^\s")
 
 
 @dataclass
@@ -70,12 +72,16 @@ def load(file: Path, overrides: list[str] | None = None) -> "Pipeline":
     return invocation.file.pipeline
 
 
-def console(as_json: bool = False) -> Console:
-    """For people: stdout, or stderr under --json. Text is never read as markup.
+class _Console(Console):
+    def print(self, *objects: Any, **options: Any) -> None:
+        texts = (str(each) for each in objects if isinstance(each, str | Text))
+        options.setdefault("soft_wrap", not self.is_terminal or any(map(_COPIED.search, texts)))
+        super().print(*objects, **options)
 
-    Lines are left for the terminal to wrap, so that paths and commands can be copied.
-    """
-    out = Console(stderr=as_json, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+def console(as_json: bool = False) -> Console:
+    """For people: stdout, or stderr under --json. Text is never read as markup."""
+    out = _Console(stderr=as_json, markup=False, highlight=False, emoji=False)
     if not out.is_terminal:
         out.width = 1000  # a pipe has no right edge to fold tables at
     return out
@@ -102,11 +108,6 @@ def print_json_list(items: Iterable[Any]) -> None:
             )
     finally:
         print("\n]", file=invocation.json_stream, flush=True)
-
-
-def plain(text: object) -> str:
-    """Without the codes that could move a terminal's cursor or restyle it."""
-    return _CONTROLS.sub("", _ESCAPES.sub("", str(text)))
 
 
 def table(*headers: str, right: Collection[str] = ()) -> Table:
@@ -141,6 +142,16 @@ def duration(seconds: float) -> str:
     from sweepyard.sizing import wording
 
     return wording.duration(seconds)
+
+
+def work_line(pipeline: "Pipeline") -> str:
+    """How much would run, for how long, and on what."""
+    sweep, training = pipeline.sweep, pipeline.training
+    count = sweep.trial_count
+    trials = f"{count:,} trials, {min(sweep.max_parallel, count)} at once" if count > 1 else "1 job"
+    hosts = f"{training.instance_count} x " if training.instance_count > 1 else ""
+    machine = f"{hosts}{'spot ' * training.spot}{' or '.join(training.instance_types)}"
+    return f"{trials}, for up to {duration(training.max_runtime_s)} on {machine}."
 
 
 def find_target(

@@ -4,8 +4,6 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
-from rich.console import Console
-
 from sweepyard.cli import common
 from sweepyard.cli.progress import live
 from sweepyard.cli.summary import print_outcome, print_results
@@ -38,7 +36,10 @@ def run_and_show(
     most_usd = make_plan(pipeline, target).max_cost_usd if kind != "bakeoff" else None
     out.print(f"Run {run_id} ({target.name})", style="bold")
     if kind != "bakeoff":
-        _print_plan(out, pipeline, most_usd, estimated=target.name == "local")
+        out.print(common.work_line(pipeline), style="dim")
+    if most_usd is not None:
+        free = " on AWS; a local run is free" if target.name == "local" else ""
+        out.print(f"Estimated worst case: {common.usd(most_usd)}{free}.", style="dim")
 
     failure: SweepyardError | None = None
     with live(as_json) as display:
@@ -68,14 +69,3 @@ def run_and_show(
         out.print()
         raise failure or SweepyardError(f"Run {run_id} left no record.")
     return record
-
-
-def _print_plan(out: Console, pipeline: Pipeline, most_usd: float | None, estimated: bool) -> None:
-    sweep, training = pipeline.sweep, pipeline.training
-    count = sweep.trial_count
-    trials = f"{count:,} trials, {min(sweep.max_parallel, count)} at once" if count > 1 else "1 job"
-    hosts = f"{training.instance_count} x " if training.instance_count > 1 else ""
-    line = f"{trials}, up to {common.duration(training.max_runtime_s)} each"
-    cost = "" if most_usd is None else f"at most {common.usd(most_usd)} "
-    machine = f"{cost}on {hosts}{common.plain(training.instance_type)}"
-    out.print(f"{line}; {machine}{' (estimate)' if estimated and cost else ''}", style="dim")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from sweepyard.errors import ConfigError
+from sweepyard.errors import ConfigError, DataRejected
 from sweepyard.result import Run
 from sweepyard.runs.paths import check_run_id, new_run_id
 from sweepyard.spec.loader import check_files
@@ -49,12 +49,19 @@ def validate(pipeline: PipelineLike, target: str = "local") -> "Validation":
 
 
 def stage(pipeline: PipelineLike, target: str = "local") -> "Staged":
-    """Put data and code in the target's store. What is there already is not sent again."""
+    """Validate the data, then store it and the code. Raises `DataRejected`."""
+    from sweepyard.data import gate
     from sweepyard.data.sources import resolve_sources
     from sweepyard.data.stage import stage as stage_all
 
     loaded, opened = _open(pipeline, target)
-    return stage_all(loaded, opened, resolve_sources(loaded, opened))
+    sources = resolve_sources(loaded, opened)
+    validation = gate.validate(loaded, opened, sources)
+    if not validation.passed:
+        raise DataRejected(f"{validation.explain()}\nNothing was staged.")
+    staged = stage_all(loaded, opened, sources)
+    staged.warnings = list(dict.fromkeys(validation.warnings + staged.warnings))
+    return staged
 
 
 def run(pipeline: PipelineLike, target: str = "local", run_id: str | None = None) -> Run:

@@ -11,6 +11,7 @@ from sweepyard.spec.diagnosis import Diagnosis
 from sweepyard.spec.overrides import Overrides, apply_overrides
 from sweepyard.spec.parser import Parser, read_text
 from sweepyard.spec.pipeline import FIXED_AND_SEARCHED, Pipeline
+from sweepyard.spec.training import find_script
 from sweepyard.spec.tree import Key, Node, Place, Problem, clip, closest, refusal
 
 _SOURCE_DIR = ("training", "source_dir")
@@ -85,13 +86,12 @@ def _missing_files(root: Node, folder: Path) -> Iterator[Problem]:
     for key in (*_PATHS, *suites):
         if not (given := _local_path(root, key)):
             continue
-        bases = [folder]
+        path = resolve(given, folder)
         if key == _ENTRY_POINT and source_dir:
-            bases.insert(0, Path(resolve(source_dir, folder)))
-        paths = [resolve(given, base) for base in bases]
+            path = find_script(given, source_dir, folder)
         kind, exists = ("folder", os.path.isdir) if key == _SOURCE_DIR else ("file", os.path.isfile)
-        if not any(map(exists, paths)):
-            message = f"there is no {kind} {clip(paths[0], 300)}; {_advice(given, bases[0])}"
+        if not exists(path):
+            message = f"there is no {kind} {clip(path, 300)}; {_advice(given, folder)}"
             yield Problem(root.nearest(key).place, key, message)
 
 
