@@ -10,6 +10,7 @@ from sweepyard.report.cells import brief, score, shorten, trial_name
 from sweepyard.report.importance import position, ranked, searched
 from sweepyard.report.svg import Axis, Bar, Chart, Plot, Point, bar_chart
 from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.sizing.ranking import standings
 from sweepyard.sizing.results import Bakeoff, Variant
 from sweepyard.sizing.wording import amount, duration, usd, use_of
 from sweepyard.spec.sweep import Dimension
@@ -133,7 +134,7 @@ def utilization(record: RunRecord) -> Chart | None:
 
 
 def bakeoff_charts(record: RunRecord) -> dict[str, Chart]:
-    bakeoff = Bakeoff.model_validate(record.bakeoff or {})
+    bakeoff = standings(record) if record.bakeoff else Bakeoff()
     finished = [variant for variant in bakeoff.variants if variant.cost_rank]
     if len(finished) < 2:
         return {}

@@ -16,7 +16,7 @@ from sweepyard.report.timeline import timeline
 from sweepyard.runs.paths import RunPaths
 from sweepyard.runs.record import RunRecord
 from sweepyard.sizing import wording
-from sweepyard.sizing.results import Bakeoff
+from sweepyard.sizing.ranking import standings
 from sweepyard.store import Store
 from sweepyard.text import plain
 
@@ -34,7 +34,7 @@ def write_report(record: RunRecord, store: Store) -> str:
 
 def render(record: RunRecord, csv: bytes) -> str:
     """The page for a run in any state. It carries `csv`, so that it can be sent on alone."""
-    bakeoff = Bakeoff.model_validate(record.bakeoff) if record.bakeoff else None
+    bakeoff = standings(record) if record.bakeoff else None
     shares = {} if bakeoff else importances(record)
     environment = Environment(
         autoescape=True,

@@ -118,11 +118,14 @@ def _work(record: RunRecord, loads: dict[str, JobLoad], usage: Sequence[HostUsag
 def _defer_to(bakeoff: Bakeoff, result: Utilization, run: "RunContext") -> None:
     """Where types were raced, the measured result replaces the estimate."""
     winner = bakeoff.winner
-    if winner is None or len({variant.instance_type for variant in bakeoff.variants}) < 2:
+    if winner is None:
+        return
+    result.changes, result.savings = [], []  # the bake-off has its own lines to change
+    if len({variant.instance_type for variant in bakeoff.variants}) < 2:
         return
     instance = run.target.catalog.instance(winner.instance_type)
     if instance is None or instance.nvme_gb:
         result.recommended_volume_gib = None
     result.recommended_instance_type = winner.instance_type
     result.summary = f"The bake-off chose {winner.instance_type}."
-    result.changes, result.savings, result.cautions, result.alternatives = [], [], [], []
+    result.cautions, result.alternatives = [], []

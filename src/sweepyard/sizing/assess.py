@@ -28,6 +28,7 @@ def assess(jobs: Sequence[JobLoad], setup: Setup, catalog: Catalog) -> Utilizati
     """Peaks, bottlenecks and advice. Where the jobs do not support advice, it says why."""
     hosts = hosts_of(jobs)
     current, price = catalog.instance(setup.instance_type), catalog.price(setup.instance_type)
+    own = [job for job in jobs if job.instance_type == setup.instance_type]
     result = Utilization(
         vcpus_peak=peak(hosts, "vcpus"),
         memory_gib_peak=peak(hosts, "memory_gib"),
@@ -37,13 +38,12 @@ def assess(jobs: Sequence[JobLoad], setup: Setup, catalog: Catalog) -> Utilizati
         instance_type=setup.instance_type,
         usd_per_hour=price.usd_per_hour if price else None,
         price_source=price.source if price else None,
-        resources=_resources(jobs, current, setup.volume_gib),
+        resources=_resources(own, current, setup.volume_gib),
         jobs_measured=sum(job.measured for job in jobs),
     )
     if current is None:
         result.summary = f"Not enough evidence: the size of {setup.instance_type} is not known."
         return result
-    own = [job for job in jobs if job.instance_type == current.type]
     result.findings = find_bottlenecks(own, current, setup.billed)
     if gap := _missing_evidence(jobs, current, setup.billed):
         result.summary = f"Not enough evidence: {gap}."

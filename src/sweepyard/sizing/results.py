@@ -114,7 +114,7 @@ class Variant(BaseModel):
     reason: str | None = None
     job_name: str | None = None
     objective: float | None = None
-    cost_usd: float | None = None  # of all its attempts
+    cost_usd: float | None = None  # of its last attempt
     duration_s: float | None = None  # from the instances' start to the job's end
     cost_rank: int | None = None  # from 1, among those that finished
     time_rank: int | None = None
@@ -128,10 +128,11 @@ class Variant(BaseModel):
 
     @property
     def label(self) -> str:
-        return f"{self.instance_count} x {self.instance_type}, {self.input_mode}"
+        return f"{self.instance_count} x {self.instance_type} ({self.input_mode})"
 
 
 class Bakeoff(BaseModel):
+    asked: dict[str, Any] = {}  # the choices that it began with
     params: dict[str, Any] = {}  # the same for every variant
     params_from: str | None = None  # the run whose best trial had them
     variants: list[Variant] = []  # once ranked, the winner is first

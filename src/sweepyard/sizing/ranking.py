@@ -1,0 +1,169 @@
+"""A bake-off's standings, scaling and verdict, worked out from the run's record."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from sweepyard.runs.record import RunRecord
+from sweepyard.sizing.results import Bakeoff, Change, Variant
+from sweepyard.sizing.wording import count, duration, usd
+
+#: Each variant runs once, so a smaller difference may be chance.
+NOISE = 0.05
+#: Below this efficiency, the extra hosts are mostly paid to wait.
+POOR_EFFICIENCY = 0.7
+
+
+def standings(record: RunRecord) -> Bakeoff:
+    """As far as the run has got. The record must hold a bake-off."""
+    begun = Bakeoff.model_validate(record.bakeoff)
+    variants = [_result(variant, record, begun.deadline_s) for variant in begun.variants]
+    finished = [variant for variant in variants if variant.status == "completed"]
+    for rank, variant in enumerate(sorted(finished, key=_seconds), 1):
+        variant.time_rank = rank
+    finished.sort(
+        key=lambda each: (math.inf if each.cost_usd is None else each.cost_usd, _seconds(each))
+    )
+    for rank, variant in enumerate(finished, 1):
+        variant.cost_rank = rank
+    ladders = _ladders(finished)
+    for ladder in ladders:
+        for variant in ladder:
+            variant.speedup = _seconds(ladder[0]) / _seconds(variant)
+            variant.efficiency = variant.speedup * ladder[0].instance_count / variant.instance_count
+    variants.sort(key=lambda v: (v.cost_rank is None, v.meets_deadline is False, v.cost_rank))
+    winner = next((v for v in finished if v.meets_deadline is not False), None)
+    bakeoff = begun.model_copy(update={"variants": variants, "winner": winner})
+    current = _current(record)
+    incumbent = next((variant for variant in finished if variant.key == current.key), None)
+    close = winner is not None and incumbent is not None and _too_close(winner, incumbent)
+    bakeoff.changes = [] if winner is None or close else _changes(current, winner)
+    bakeoff.verdict = [
+        *_outcome(bakeoff, finished, incumbent, close),
+        *(line for ladder in ladders for line in _scaling(ladder, named=len(ladders) > 1)),
+        *_caveats(bakeoff, record),
+    ]
+    return bakeoff
+
+
+def _result(planned: Variant, record: RunRecord, deadline_s: float | None) -> Variant:
+    variant = Variant(
+        instance_type=planned.instance_type,
+        instance_count=planned.instance_count,
+        input_mode=planned.input_mode,
+    )
+    trial = record.work.get(f"bakeoff-{variant.key}")
+    if trial is None:
+        variant.reason = "It did not fit the budget." if record.budget_reached else None
+        return variant
+    variant.status, variant.reason = trial.status, trial.reason
+    variant.job_name, variant.objective = trial.job_name, trial.objective
+    job = record.jobs.get(trial.job_name or "")
+    if job and job.started_at is not None and job.ended_at is not None:
+        variant.duration_s = job.ended_at - job.started_at
+        # An attempt that was stopped or lost says nothing about the hardware.
+        variant.cost_usd = None if job.usd_per_hour is None else job.cost_usd
+        if deadline_s and trial.status == "completed":
+            variant.meets_deadline = variant.duration_s <= deadline_s
+    return variant
+
+
+def _seconds(variant: Variant) -> float:
+    return max(variant.duration_s or 0.0, 0.001)
+
+
+def _ladders(finished: Sequence[Variant]) -> list[list[Variant]]:
+    """Variants that differ only in their number of hosts, fewest first."""
+    groups: dict[tuple[str, str], list[Variant]] = {}
+    for variant in sorted(finished, key=lambda each: each.instance_count):
+        groups.setdefault((variant.instance_type, variant.input_mode), []).append(variant)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _current(record: RunRecord) -> Variant:
+    training = record.pipeline["training"]
+    return Variant(
+        instance_type=training["instance_type"],
+        instance_count=training["instance_count"],
+        input_mode=record.pipeline["data"]["input_mode"],
+    )
+
+
+def _too_close(winner: Variant, incumbent: Variant) -> bool:
+    """Whether the pipeline's own settings did as well, as far as one job each can tell."""
+    if winner.cost_usd is None or incumbent.cost_usd is None or incumbent.meets_deadline is False:
+        return False
+    cheap = winner.cost_usd >= incumbent.cost_usd * (1 - NOISE)
+    return cheap and _seconds(winner) >= _seconds(incumbent) * (1 - NOISE)
+
+
+def _changes(current: Variant, winner: Variant) -> list[Change]:
+    keys = [("training", "instance_type"), ("training", "instance_count"), ("data", "input_mode")]
+    return [
+        Change(section=section, key=key, value=getattr(winner, key))
+        for section, key in keys
+        if getattr(winner, key) != getattr(current, key)
+    ]
+
+
+def _outcome(
+    bakeoff: Bakeoff, finished: Sequence[Variant], incumbent: Variant | None, close: bool
+) -> Iterator[str]:
+    if not finished:
+        yield "No variant finished."
+        return
+    winner, fastest = bakeoff.winner, min(finished, key=_seconds)
+    deadline = duration(bakeoff.deadline_s) if bakeoff.deadline_s else None
+    if winner is None:
+        yield f"No variant met the deadline of {deadline}."
+    elif len(finished) == 1:
+        yield f"Only {winner.label} finished: {_figures(winner)}."
+    else:
+        best = "the fastest" if winner.cost_usd is None else "the cheapest"
+        within = f" within {deadline}" if deadline else ""
+        yield f"{winner.label} is {best}{within}: {_figures(winner)}."
+    if fastest is not winner:
+        yield f"The fastest is {fastest.label}: {_figures(fastest)}."
+    if winner is None or incumbent is None or len(finished) == 1:
+        return
+    if incumbent is winner:
+        yield "Keep what you have."
+    elif close:
+        yield f"Keep what you have: {incumbent.label} came within {NOISE:.0%}, which may be chance."
+    else:
+        yield f"The pipeline's own {incumbent.label}: {_figures(incumbent)}."
+
+
+def _figures(variant: Variant) -> str:
+    cost = "at no known price" if variant.cost_usd is None else f"for {usd(variant.cost_usd)}"
+    return f"{duration(_seconds(variant))} {cost}"
+
+
+def _scaling(ladder: Sequence[Variant], named: bool) -> Iterator[str]:
+    """Each step up in hosts against the one before it."""
+    where = f" ({ladder[0].instance_type}, {ladder[0].input_mode})" if named else ""
+    for fewer, more in pairwise(ladder):
+        speedup = _seconds(fewer) / _seconds(more)
+        efficiency = speedup * fewer.instance_count / more.instance_count
+        many, few = count(more.instance_count, "host"), fewer.instance_count
+        cost = f"{1 / efficiency:.2f} times the instance time"
+        if speedup <= 1 + NOISE:
+            slower = "slower" if speedup < 1 - NOISE else "no faster"
+            yield f"Fewer hosts are better{where}: {many} were {slower} than {few}, for {cost}."
+        else:
+            lead = "Fewer hosts are better value" if efficiency < POOR_EFFICIENCY else "It scales"
+            yield f"{lead}{where}: {many} were {speedup:.2f} times as fast as {few}, for {cost}."
+
+
+def _caveats(bakeoff: Bakeoff, record: RunRecord) -> Iterator[str]:
+    skipped = [variant.label for variant in bakeoff.variants if variant.status == "not run"]
+    if skipped and record.budget_reached:
+        yield f"The budget left no room for {'; '.join(skipped)}."
+    unpriced = {v.instance_type for v in bakeoff.variants if v.cost_rank and v.cost_usd is None}
+    if unpriced:
+        yield f"With no known price, {', '.join(sorted(unpriced))} ranks last by cost."
+    if record.target == "local":
+        yield (
+            "A local bake-off cannot compare instance types. These times are this machine's, "
+            "whose cores the hosts share, and costs are what those seconds would cost on AWS."
+        )
