@@ -18,6 +18,7 @@ from sweepyard.errors import ConfigError, SweepyardError, Unavailable
 from sweepyard.home import home, write_atomically
 
 HOST = "127.0.0.1"
+DEFAULT_PORT = 4200
 START_S = 300
 ADDRESS_FORMAT = 1
 
@@ -54,6 +55,14 @@ def configured_url() -> str | None:
     from prefect.settings import get_current_settings
 
     return get_current_settings().api.url
+
+
+def ui_url() -> str:
+    """Of the server in use."""
+    from prefect.settings import get_current_settings
+
+    settings = get_current_settings()
+    return settings.ui_url or str(settings.api.url).rstrip("/").removesuffix("/api")
 
 
 def api_url(port: int) -> str:
@@ -122,6 +131,11 @@ class Server:
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
+
+    def restart(self) -> None:
+        self.stop()
+        with self.starting():
+            pass
 
     def stop(self) -> None:
         self._process.communicate()  # closes its stdin, and waits

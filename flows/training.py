@@ -1,11 +1,13 @@
 """The flows that spend money."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
 
 from sweepyard.flows.base import pipeline_flow
+from sweepyard.flows.form import settings_schema
 from sweepyard.jobs.spec import TargetName
 from sweepyard.result import Run
 from sweepyard.spec.data import InputMode
@@ -16,6 +18,7 @@ from sweepyard.tasks.settings import Settings, checked
 
 #: Python callers may pass any of these; a form shows one line of text.
 AnyPipeline = Annotated[Pipeline | str | Path, WithJsonSchema({"type": "string"})]
+AnySettings = Annotated[Settings | Mapping[str, Any] | None, WithJsonSchema(settings_schema())]
 
 
 @pipeline_flow
@@ -23,7 +26,7 @@ def retrain(
     pipeline: AnyPipeline,
     target: TargetName = "local",
     run_id: str | None = None,
-    settings: Settings | None = None,
+    settings: AnySettings = None,
 ) -> Run:
     """Validate the data, sweep, size the hardware and register the best model."""
     with open_run(pipeline, target, run_id, settings) as run:
@@ -43,7 +46,7 @@ def sweep(
     pipeline: AnyPipeline,
     target: TargetName = "local",
     run_id: str | None = None,
-    settings: Settings | None = None,
+    settings: AnySettings = None,
 ) -> Run:
     """Explore the search space. Registers nothing."""
     with open_run(pipeline, target, run_id, settings, kind="sweep") as run:
@@ -60,19 +63,19 @@ def bakeoff(
     pipeline: AnyPipeline,
     target: TargetName = "local",
     run_id: str | None = None,
-    instance_types: list[str] | None = None,
-    instance_counts: list[Annotated[int, Field(ge=1)]] | None = None,
-    input_modes: list[InputMode] | None = None,
+    instance_types: Sequence[str] = (),
+    instance_counts: Sequence[Annotated[int, Field(ge=1)]] = (),
+    input_modes: Sequence[InputMode] = (),
     deadline_s: Annotated[float, Field(gt=0)] | None = None,
-    settings: Settings | None = None,
+    settings: AnySettings = None,
 ) -> Run:
     """Run one configuration on several kinds of hardware, and rank them by cost and time."""
     from sweepyard.sizing.variants import Choices
 
     asked = {
-        "instance_types": instance_types or [],
-        "instance_counts": instance_counts or [],
-        "input_modes": input_modes or [],
+        "instance_types": list(instance_types or ()),
+        "instance_counts": list(instance_counts or ()),
+        "input_modes": list(input_modes or ()),
         "deadline_s": deadline_s,
     }
     choices = checked(Choices, asked, "bakeoff")

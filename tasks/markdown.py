@@ -5,19 +5,20 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.text import plain
 
 LEADERS = 20
 _MAX_CHARS = 1500
-#: An underscore inside a word means nothing, and a full stop only after a leading number.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&#$!]|(?<![^\W_])_|_(?![^\W_])|^[-+](?!\d)|(?<=^\d)[.)](?= )")
-_CONTROL = re.compile(r"[\x00-\x20\x7f-\x9f\u2028-\u202e\u2066-\u2069]+")
+#: An underscore inside a word means nothing, nor does a minus sign before a number.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])|^[-+](?!\d)")
+_NUMBERED = re.compile(r"^(\d+)([.)](?: |$))")
 
 
 def text(value: object) -> str:
     """One line that Markdown shows as it is."""
-    line = _CONTROL.sub(" ", str(value)).strip()
+    line = " ".join(plain(value).split())
     line = line if len(line) <= _MAX_CHARS else line[:_MAX_CHARS] + "…"
-    return _MARKUP.sub(lambda found: "\\" + found[0], line)
+    return _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", line))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

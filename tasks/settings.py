@@ -117,4 +117,8 @@ def _merged(
         before = merged.get(name, {})
         same_form = not change or ("choices" in before) == ("choices" in change)
         merged[name] = {**before, **change} if same_form else change
+        if isinstance(choices := change.get("choices"), list) and "choices" in before:
+            # A browser sends 1.0 as 1, which a script would get as another text.
+            floats = {old: old for old in before["choices"] if isinstance(old, float)}
+            merged[name]["choices"] = [floats.get(c, c) if type(c) is int else c for c in choices]
     return merged

@@ -17,6 +17,7 @@ from prefect.client.schemas import FlowRun
 from sweepyard.runs.record import Trial
 from sweepyard.tasks.courier import Api
 from sweepyard.tasks.markdown import settings_of
+from sweepyard.text import plain
 
 BATCH = 200
 #: The server keeps events in memory until it has stored them, and a restart loses those.
@@ -104,7 +105,7 @@ class TrialRuns:
         name = f"trial-{trial.number}" if trial.role == "sweep" else f"{trial.role}-{trial.key}"
         score = None if trial.objective is None else f"{metric}={trial.objective:.6g}"
         parts = (score, settings_of(trial), trial.job_name, trial.reason)
-        message = " | ".join(part for part in parts if part)[:2000]
+        message = plain(" | ".join(part for part in parts if part))[:2000]
         started = trial.started_at or now
         task_run = {
             "name": name,

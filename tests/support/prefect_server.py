@@ -1,6 +1,8 @@
 """One Prefect server for all the tests of a process, since starting one takes many seconds."""
 
+import sqlite3
 import time
+from contextlib import closing
 
 import httpx
 import pytest
@@ -28,6 +30,19 @@ class PrefectServer:
         self.port, self.url = self._server.port, self._server.url
         return self
 
+    def blank_home(self, folder):
+        """A PREFECT_HOME for another server, which spares it the migrations."""
+        folder.mkdir()
+        with (
+            closing(sqlite3.connect(self.folder / "prefect.db", timeout=60)) as source,
+            closing(sqlite3.connect(folder / "prefect.db")) as copy,
+        ):
+            source.backup(copy)
+            for table in ("flow_run", "task_run", "deployment", "automation"):
+                copy.execute(f"DELETE FROM {table}")
+            copy.commit()
+        return folder
+
     def stop(self):
         if self._server.alive:
             self._server.stop()
@@ -47,6 +62,12 @@ class PrefectApi:
         reply = self.send(method, path, body)
         assert reply.is_success, reply.text
         return reply.json() if reply.content else None
+
+    def answers(self):
+        try:
+            return self.send("GET", "/health").is_success
+        except httpx.TransportError:
+            return False
 
     def deployment(self, name):
         return self.call("GET", f"/deployments/name/{name}")
@@ -82,6 +103,11 @@ class PrefectApi:
             if len(states) - before < 200:
                 break
         return states
+
+    def attempts_with(self, flow_run, task):
+        """The flow run's attempts, from 1, that have reached this task."""
+        runs = self._of(flow_run, "task_runs")
+        return {run["flow_run_run_count"] for run in runs if run["name"] == task}
 
     def artifacts(self, flow_run):
         """By the last word of the artifact's key."""

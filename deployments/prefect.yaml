@@ -1,0 +1,75 @@
+# A team's deployments. Workers need Sweepyard installed, and no checkout.
+#
+#   prefect worker start --pool sweepyard --type process    # makes the pool the first time
+#   prefect deploy --all --prefect-file deployments/prefect.yaml
+name: sweepyard
+
+pull: []
+
+definitions:
+  pool: &pool
+    name: sweepyard
+    job_variables:
+      env:
+        DO_NOT_TRACK: "1"
+        PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: "false"
+        PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS: "false"
+  # The build step publishes a pipeline file with its code, and fills in the form.
+  parameters: &published
+    pipeline: "{{ published.pipeline }}"
+    target: "{{ published.target }}"
+    settings: "{{ published.settings }}"
+  staging: &staging
+    name: digits-staging
+    work_pool: *pool
+    parameters: *published
+    build:
+      - sweepyard.flows.deployments.publish: {id: published, file: staging.yaml, target: local}
+  production: &production
+    name: digits-production
+    work_pool: *pool
+    parameters: *published
+    build:
+      - sweepyard.flows.deployments.publish: {id: published, file: production.yaml, target: aws}
+
+deployments:
+  - <<: *staging
+    entrypoint: sweepyard.flows.retrain
+    schedules:
+      - {slug: nightly, cron: "0 2 * * *", timezone: UTC}
+
+  - <<: *staging
+    entrypoint: sweepyard.flows.sweep
+    schedules: []
+
+  - <<: *production
+    entrypoint: sweepyard.flows.retrain
+    schedules:
+      - {slug: weekly, cron: "0 3 * * 1", timezone: UTC}
+    triggers:
+      - name: Retrain digits-production on new data
+        type: event
+        expect: [sweepyard.data.arrived]
+        match: {prefect.resource.id: sweepyard.pipeline.digits-production}
+
+  - <<: *production
+    entrypoint: sweepyard.flows.sweep
+    schedules: []
+
+  - <<: *production
+    entrypoint: sweepyard.flows.bakeoff
+    schedules: []
+
+  - name: local
+    entrypoint: sweepyard.flows.reap
+    work_pool: *pool
+    parameters: {target: local}
+    schedules:
+      - {slug: reap, interval: 900}
+
+  - name: aws-sweepyard
+    entrypoint: sweepyard.flows.reap
+    work_pool: *pool
+    parameters: {target: aws, stack: sweepyard}
+    schedules:
+      - {slug: reap, interval: 900}

@@ -1,0 +1,147 @@
+"""Runs pipeline files' deployments on this machine, and follows edits to the files."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweepyard.errors import ConfigError, SweepyardError
+from sweepyard.flows import server
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.tasks.settings import KEYS
+
+if TYPE_CHECKING:
+    from prefect.runner import Runner
+
+POLL_S = 2.0
+#: Prefect doubles the wait each time, so these last for hours.
+OUTAGE_RETRIES = 12
+
+
+@dataclass
+class Served:
+    """A pipeline file. Each run reads it afresh."""
+
+    path: Path
+    target: str
+    overrides: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.path = self.path.absolute()
+        self.seen = self._stamp()
+        self.pipeline = Pipeline.load(self.path, self.overrides)
+        if any(_sets(text, "training.environment") for text in self.overrides):
+            raise ConfigError(
+                "--set training.environment would show its values in the Prefect UI. "
+                "Put them in the pipeline file, which stays on this machine."
+            )
+
+    def reload(self) -> bool:
+        """Whether the file has changed. Raises `ConfigError` once for each bad edit."""
+        stamp, before = self._stamp(), self.seen
+        self.seen = stamp
+        if stamp != before:
+            self.pipeline = Pipeline.load(self.path, self.overrides)
+        return stamp != before
+
+    async def add_to(self, runner: "Runner") -> list[str]:
+        from sweepyard.flows.deployments import deployments_of, form_values
+
+        # What has a field of its own is in the form already, where it can be changed again.
+        fields = [KEYS[field] for field in form_values(self.pipeline) if field != "space"]
+        others = [text for text in self.overrides if not any(_sets(text, key) for key in fields)]
+        made = deployments_of(self.pipeline, str(self.path), self.target, others)
+        for deployment in made:
+            await runner.aadd_deployment(deployment)
+        return [deployment.full_name for deployment in made]
+
+    def _stamp(self) -> int | None:
+        return self.path.stat().st_mtime_ns if self.path.exists() else None
+
+
+def _sets(override: str, key: str) -> bool:
+    return f"{override.partition('=')[0].strip()}.".startswith(f"{key}.")
+
+
+@contextmanager
+def _server(port: int | None) -> Iterator[server.Server | None]:
+    """Yields the server that it started, or None if one is configured."""
+    with ExitStack() as stack:
+        own = None
+        if not (url := server.configured_url()):
+            own = server.Server(server.DEFAULT_PORT if port is None else port)
+            with own.starting():
+                import_module("sweepyard.flows.deployments")
+            stack.callback(own.stop)
+            stack.enter_context(server.advertising(own.port))
+            url = own.url
+        elif port is not None:
+            raise ConfigError(
+                f"--port is for a server of Sweepyard's own, but Prefect is set to use {url}. "
+                "Leave out --port, or unset PREFECT_API_URL."
+            )
+        stack.enter_context(server.using(url))
+        if own is None:
+            from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+            # Prefect's runner gives up after three minutes of outage, and ends its runs.
+            patient = {PREFECT_CLIENT_MAX_RETRIES: OUTAGE_RETRIES}
+            stack.enter_context(temporary_settings(set_defaults=patient))
+        yield own
+
+
+def serve(
+    files: Sequence[Served],
+    port: int | None,
+    ready: Callable[[str, list[str]], None],
+    warn: Callable[[str], None],
+) -> None:
+    """Blocks until Ctrl-C or SIGTERM. `ready` gets the UI's address and the deployments' names."""
+    with _server(port) as own:
+        from prefect.runner import Runner
+
+        from sweepyard.flows.deployments import deployment_name
+
+        names = [deployment_name(file.pipeline.name) for file in files]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ConfigError(f"Two pipelines are named {min(twice)}; rename one.")
+
+        async def work() -> None:
+            # With a limit, a few long sweeps would keep the reaper waiting.
+            runner = Runner(name="sweepyard", limit=None, query_seconds=POLL_S, prefetch_seconds=0)
+            served = [name for file in files for name in await file.add_to(runner)]
+            ready(server.ui_url(), list(dict.fromkeys(served)))
+            following = asyncio.create_task(_follow(files, runner, own, warn))
+            try:
+                await runner.start()
+            finally:
+                following.cancel()
+
+        asyncio.run(work())
+
+
+async def _follow(
+    files: Sequence[Served],
+    runner: "Runner",
+    own: server.Server | None,
+    warn: Callable[[str], None],
+) -> None:
+    import httpx
+    from prefect.deployments.runner import DeploymentApplyError
+
+    while True:
+        await asyncio.sleep(1)
+        if own and not own.alive:
+            warn("The Prefect server ended; starting it again.")
+            await asyncio.to_thread(own.restart)
+        for file in files:
+            try:
+                if file.reload():
+                    await file.add_to(runner)
+            except SweepyardError as error:
+                warn(f"Runs of {file.path} will be refused until it is mended:\n{error}")
+            except (httpx.HTTPError, DeploymentApplyError) as error:
+                warn(f"The form of {file.path} could not be updated; save the file again. {error}")
