@@ -1,5 +1,7 @@
 """What the data gate found."""
 
+from typing import Any
+
 from pydantic import BaseModel
 
 
@@ -22,6 +24,7 @@ class ChannelVerdict(BaseModel):
     failures: list[str] = []
     data_docs: str | None = None  # a path or URI; only where expectations ran
     cached: bool = False  # the same data and suite had been checked before
+    suggested: list[dict[str, Any]] | None = None  # the expectations that `--suggest` drafted
 
 
 class Validation(BaseModel):

@@ -1,0 +1,136 @@
+"""`sweepyard models`, `approve`, `rollback` and `download`."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sweepyard.cli import common
+from sweepyard.cli.common import Bucket, FoundTarget, Json, PipelineOption, Region, Stack
+
+if TYPE_CHECKING:
+    from sweepyard.registry.version import ModelVersion
+    from sweepyard.target import Target
+
+Group = Annotated[
+    str, typer.Argument(help="The model group; by default a pipeline's name.", show_default=False)
+]
+Version = Annotated[int, typer.Argument(help="As `models` lists it.", show_default=False)]
+AnyVersion = Annotated[
+    int | None, typer.Argument(help="Default: the champion.", show_default=False)
+]
+Output = Annotated[Path, typer.Option("--output", "-o", help="A folder, or a new .tar.gz file.")]
+
+
+def register(app: typer.Typer) -> None:
+    for command in (models, approve, rollback, download):
+        app.command()(command)
+
+
+def models(
+    group: Group,
+    target: FoundTarget = None,
+    pipeline: PipelineOption = None,
+    stack: Stack = None,
+    bucket: Bucket = None,
+    region: Region = None,
+    as_json: Json = False,
+) -> None:
+    """List a group's model versions."""
+    from sweepyard.registry import manage
+
+    where = common.find_target(target, pipeline, stack, bucket, region)
+    versions = manage.list_models(where, group)
+    if as_json:
+        common.print_json([model.model_dump(mode="json") for model in versions])
+    elif versions:
+        _list(versions)
+    if not versions:
+        text = f"The {where.name} registry has no versions in the group {group}."
+        common.console(as_json).print(common.plain(text))
+
+
+def approve(
+    group: Group,
+    version: Version,
+    target: FoundTarget = None,
+    pipeline: PipelineOption = None,
+    stack: Stack = None,
+    bucket: Bucket = None,
+    region: Region = None,
+    as_json: Json = False,
+) -> None:
+    """Approve a model version."""
+    from sweepyard.registry import manage
+
+    where = common.find_target(target, pipeline, stack, bucket, region)
+    _changed(where, manage.approve(where, group, version), as_json)
+
+
+def rollback(
+    group: Group,
+    target: FoundTarget = None,
+    pipeline: PipelineOption = None,
+    stack: Stack = None,
+    bucket: Bucket = None,
+    region: Region = None,
+    as_json: Json = False,
+) -> None:
+    """Reject the champion, so that the one before it returns."""
+    from sweepyard.registry import manage
+
+    where = common.find_target(target, pipeline, stack, bucket, region)
+    _changed(where, manage.rollback(where, group), as_json)
+
+
+def download(
+    group: Group,
+    version: AnyVersion = None,
+    output: Output = Path(),
+    target: FoundTarget = None,
+    pipeline: PipelineOption = None,
+    stack: Stack = None,
+    bucket: Bucket = None,
+    region: Region = None,
+    as_json: Json = False,
+) -> None:
+    """Download a model version's archive."""
+    from sweepyard.registry import manage
+
+    where = common.find_target(target, pipeline, stack, bucket, region)
+    model, path = manage.download(where, group, version, output)
+    if as_json:
+        common.print_json({**model.model_dump(mode="json"), "path": str(path)})
+    text = f"Saved version {model.version} of {model.group} as {path}"
+    common.console(as_json).print(common.plain(text))
+
+
+def _changed(where: "Target", model: "ModelVersion", as_json: bool) -> None:
+    from sweepyard.registry import manage
+
+    champion = manage.champion(where, model.group)
+    if as_json:
+        number = champion.version if champion else None
+        common.print_json({**model.model_dump(mode="json"), "champion": number})
+    now = f"The champion is version {champion.version}." if champion else "There is no champion."
+    common.console(as_json).print(
+        f"Version {model.version} of {model.group} is {model.approval}. {now}"
+    )
+
+
+def _list(versions: list["ModelVersion"]) -> None:
+    approved = [model.version for model in versions if model.approval == "Approved"]
+    grid = common.table("Version", "Approval", "Score", "Created (UTC)", "Why", right=["Version"])
+    for model in versions:
+        score = model.objective if model.held_out_score is None else model.held_out_score
+        created = model.created_at and datetime.fromtimestamp(model.created_at, UTC)
+        status = "Pending" if model.approval == "PendingManualApproval" else model.approval
+        grid.add_row(
+            str(model.version),
+            "Approved, champion" if [model.version] == approved[-1:] else status,
+            "-" if score is None else common.plain(f"{model.metric} {score:.6g}"),
+            f"{created:%Y-%m-%d %H:%M}" if created else "-",
+            common.plain(model.reason),
+        )
+    common.console().print(grid)

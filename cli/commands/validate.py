@@ -1,0 +1,81 @@
+"""`sweepyard validate`: the data gate by itself."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sweepyard.cli import common
+from sweepyard.cli.common import File, Json, Overrides, TargetOption
+
+if TYPE_CHECKING:
+    from sweepyard.data.verdict import Validation
+
+Suggest = Annotated[
+    bool, typer.Option("--suggest", help="Draft expectations from this data, in place of checking.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(validate)
+
+
+def validate(
+    file: File,
+    target: TargetOption = "local",
+    overrides: Overrides = None,
+    suggest: Suggest = False,
+    as_json: Json = False,
+) -> None:
+    """Check the data against its expectations."""
+    from sweepyard.cli.progress import live
+    from sweepyard.data import gate
+    from sweepyard.data.sources import resolve_sources
+    from sweepyard.errors import DataRejected
+    from sweepyard.target import open_target
+
+    pipeline = common.load(file, overrides)
+    where = open_target(target, pipeline)
+    with live(as_json or suggest):
+        sources = resolve_sources(pipeline, where)
+        if suggest:
+            from sweepyard.data.suggest import draft
+
+            validation = draft(pipeline, sources)
+        else:
+            validation = gate.validate(pipeline, where, sources)
+    validation.warnings[:0] = sources.warnings
+    if as_json:
+        common.print_json({"passed": validation.passed, **validation.model_dump(mode="json")})
+    elif suggest and validation.passed:
+        from sweepyard.data.suggest import as_yaml
+
+        sys.stdout.write(as_yaml(pipeline, validation))
+    _show(validation, to_stderr=as_json or suggest)
+    if not validation.passed:
+        raise DataRejected(validation.explain())
+
+
+def _show(validation: "Validation", to_stderr: bool) -> None:
+    out = common.console(to_stderr)
+    if not validation.channels:
+        out.print("The pipeline has no data channels.")
+        return
+    numbers = ("Files", "Rows", "Columns")
+    grid = common.table("Channel", *numbers, "Expectations", "Result", right=numbers)
+    for name, verdict in validation.channels.items():
+        met = sum(check.passed for check in verdict.checks)
+        grid.add_row(
+            name,
+            f"{verdict.files:,}",
+            "-" if verdict.rows is None else f"{verdict.rows:,}",
+            "-" if verdict.columns is None else f"{len(verdict.columns):,}",
+            f"{met} of {len(verdict.checks)} met" if verdict.checks else "-",
+            ("passed" if verdict.passed else "rejected") + " (unchanged)" * verdict.cached,
+        )
+    out.print(grid)
+    for warning in validation.warnings:
+        common.warn(out, warning)
+    for name, verdict in validation.channels.items():
+        if verdict.passed and verdict.data_docs:
+            out.print(common.plain(f"Data Docs for {name}: {verdict.data_docs}"))

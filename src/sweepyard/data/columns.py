@@ -1,0 +1,130 @@
+"""What a CSV file's columns hold, judged on all of their values and not on a sample."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+#: `grouped` is 1,234.5 and `comma` is 1.234,5. `unclear` could be either: 1,234.
+Reading = Literal["empty", "int", "float", "grouped", "comma", "bool", "text", "unclear"]
+
+_GROUPING = r"[. \x{00A0}\x{202F}]"  # what may stand between thousands, beside a decimal comma
+
+
+def _number(grouping: str, mark: str) -> str:
+    whole = rf"([1-9]\d{{0,2}}({grouping}\d{{3}})+|\d+)"
+    return rf"^[-+]?(({whole}({mark}\d*)?|{mark}\d+)([eE][-+]?\d+)?|(?i:inf))$"
+
+
+_PATTERNS = {
+    "grouped": _number(",", r"\."),
+    "comma": _number(_GROUPING, ","),
+    "bool": r"^(true|True|TRUE|false|False|FALSE)$",
+    "digits": r"^[-+]?\d+$",
+}
+_PROBE_ROWS = 32
+TYPES: dict[Reading, Any] = {
+    "empty": pa.null(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "grouped": pa.float64(),
+    "comma": pa.float64(),
+    "bool": pa.bool_(),
+    "text": pa.string(),
+    "unclear": pa.string(),
+}
+
+
+class Profile:
+    """The readings that fit every value of a column seen so far."""
+
+    def __init__(self) -> None:
+        self.fits = {"int", "float", *_PATTERNS}
+        self.empty = True
+
+    def add(self, column: Any) -> None:
+        if not self.fits or column.null_count == len(column):
+            return
+        self.empty = False
+        values = column.drop_null()
+        implied: set[str] = set()
+        # From the narrowest, since each spares the tests of those that it implies.
+        for reading, wider in (
+            ("digits", {"float", "grouped", "comma"}),
+            ("int", set()),
+            ("float", {"grouped"}),
+            ("grouped", set()),
+            ("comma", set()),
+            ("bool", set()),
+        ):
+            if reading not in self.fits or reading in implied:
+                continue
+            if _fits(values[:_PROBE_ROWS], reading) and _fits(values, reading):
+                implied |= wider
+            else:
+                self.fits.discard(reading)
+
+
+def _fits(values: Any, reading: str) -> bool:
+    if reading == "digits" and pc.all(pc.ascii_is_decimal(values)).as_py():
+        return True
+    if reading in _PATTERNS:
+        return bool(pc.all(pc.match_substring_regex(values, _PATTERNS[reading])).as_py())
+    try:
+        convert(values, "int" if reading == "int" else "float")
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def settle(
+    profiles: Mapping[str, Profile], decimal: str | None, delimiter: str
+) -> dict[str, Reading]:
+    """One file's readings. A column that fits both decimal marks follows the other columns."""
+    marks = {
+        "." if "grouped" in profile.fits else ","
+        for profile in profiles.values()
+        if ("grouped" in profile.fits) != ("comma" in profile.fits)
+    }
+    if delimiter == "," and marks == {","}:
+        marks = set()  # between commas, a quoted "1,2" may as well be a list
+    evident = marks.pop() if len(marks) == 1 else None
+    return {name: _reading(profile, decimal, evident) for name, profile in profiles.items()}
+
+
+def _reading(profile: Profile, decimal: str | None, evident: str | None) -> Reading:
+    fits = profile.fits
+    if profile.empty:
+        return "empty"
+    if "digits" in fits:
+        return "int" if "int" in fits else "text"  # as floats, long ids would run together
+    if "bool" in fits:
+        return "bool"
+    point, comma = "grouped" in fits and decimal != ",", "comma" in fits and decimal != "."
+    if comma and (not point or evident == ","):
+        return "comma"
+    if point and "float" in fits:
+        return "float"
+    if point:
+        return "unclear" if comma and evident is None else "grouped"
+    return "text"
+
+
+def convert(column: Any, reading: Reading) -> Any:
+    """A column of text as what it was found to hold."""
+    if reading == "empty":
+        return pa.nulls(len(column))
+    if reading == "int":
+        column = pc.ascii_ltrim(column, "+")
+    elif reading == "grouped":
+        column = pc.replace_substring(column, ",", "")
+    elif reading == "comma":
+        column = pc.replace_substring_regex(column, _GROUPING, "")
+        column = pc.replace_substring(column, ",", ".")
+    return column.cast(TYPES[reading])
+
+
+def looks_like_number(column: Any) -> Any:
+    """For each text, whether it is a number with either decimal mark."""
+    return pc.match_substring_regex(column, f"{_PATTERNS['grouped']}|{_PATTERNS['comma']}")

@@ -1,0 +1,248 @@
+"""The data gate: is each channel fit to train on?
+
+Results are kept in the store under a digest of all that they depend on, so unchanged data is
+not read again. pyarrow loads only to read a table, and GX only to run a suite.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from sweepyard.data import suites
+from sweepyard.data.files import Source, some
+from sweepyard.data.sources import Sources
+from sweepyard.data.tables import is_note, table_kinds
+from sweepyard.data.verdict import ChannelVerdict, Validation
+from sweepyard.errors import ConfigError
+from sweepyard.runs.paths import digest
+from sweepyard.spec.data import Dataset, Expectation
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.store import Store
+from sweepyard.target import Target
+
+if TYPE_CHECKING:
+    from sweepyard.data.scan import Table
+
+#: Part of every key. Raise it when the gate would judge the same data differently.
+FORMAT = 1
+_JUDGING = ("val", "test", "eval", "dev", "hold", "held")
+
+
+class _Result(BaseModel):
+    verdict: ChannelVerdict
+    warnings: list[str] = []
+    later_headers: list[str] = []  # the files after the first that have a header
+
+
+class _Overlap(BaseModel):
+    rows: int = 0
+    example: str = ""
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Subject:
+    """One channel before the gate. Its table is read when first asked for."""
+
+    def __init__(self, name: str, key: str, source: Source, built_in: bool, judging: bool) -> None:
+        self.name = name
+        self.key = key  # in the pipeline file
+        self.source = source
+        self.built_in = built_in
+        self.judging = judging  # models are scored on it, not trained
+        self.suite: list[Expectation] = []
+        self.keep = False
+        self.kinds = table_kinds([file.name for file in source.files], source.channel)
+
+    @cached_property
+    def table(self) -> "Table":
+        from sweepyard.data.scan import Table
+
+        return Table(self.source, self.kinds, self.keep, suites.named_columns(self.suite))
+
+    @cached_property
+    def digest(self) -> str:
+        settings = set(Dataset.model_fields) - {"source", "snapshot", "expectations"}
+        parts = [
+            [FORMAT, version("sweepyard"), self.suite and version("great-expectations")],
+            [self.name, self.source.version, self.built_in],
+            self.source.channel.model_dump(include=settings),
+            [expectation.model_dump() for expectation in self.suite],
+        ]
+        return digest(json.dumps(parts, default=repr), 32)
+
+    def close(self) -> None:
+        if "table" in vars(self):
+            self.table.close()
+
+
+@contextmanager
+def subjects_of(pipeline: Pipeline, sources: Sources) -> Iterator[list[Subject]]:
+    """The channels, then the held-out data."""
+    built_in = pipeline.training.algorithm is not None
+    subjects = [
+        Subject(name, f"data.channels.{name}", source, built_in, name.lower().startswith(_JUDGING))
+        for name, source in sources.channels.items()
+    ]
+    if held_out := sources.held_out:
+        name = held_out.name + " (held out)" * (held_out.name in sources.channels)
+        subjects.append(Subject(name, "registry.evaluate", held_out, False, judging=True))
+    with ExitStack() as stack:
+        for subject in subjects:
+            stack.callback(subject.close)
+        yield subjects
+
+
+def validate(pipeline: Pipeline, target: Target, sources: Sources) -> Validation:
+    """Bad data is in the result. Raises `ConfigError` for a bad suite or exposed held-out data."""
+    suites.check(pipeline, target).raise_errors()
+    _refuse_exposed_objects(sources)
+    validation = Validation()
+    with subjects_of(pipeline, sources) as subjects:
+        pairs = [
+            (seen, judged)
+            for seen in subjects
+            for judged in subjects
+            if judged.judging and seen is not judged
+            if not seen.judging or judged.source is sources.held_out
+        ]
+        for subject in subjects:
+            subject.suite = suites.load_suite(subject.source.channel, subject.key)
+            subject.keep = bool(subject.suite) or any(subject in pair for pair in pairs)
+        for subject in subjects:
+            result = _result(subject, target.store)
+            validation.channels[subject.name] = result.verdict
+            warnings = result.warnings + _pipe_warnings(subject, result)
+            validation.warnings += [f"{subject.name}: {warning}" for warning in warnings]
+        for seen, judged in pairs if validation.passed else ():
+            rows = validation.channels[judged.name].rows
+            validation.warnings += _overlap_warnings(seen, judged, rows, target.store)
+    documented = [verdict for verdict in validation.channels.values() if verdict.data_docs]
+    if documented:
+        validation.data_docs = min(documented, key=lambda verdict: verdict.passed).data_docs
+    return validation
+
+
+def _result(subject: Subject, store: Store) -> _Result:
+    if not subject.kinds:
+        return check_files(subject)
+    key = f"validation/{subject.digest}/"
+    result, cached = _remembered(store, key, _Result, lambda: _check_table(subject, store, key))
+    result.verdict.cached = cached
+    return result
+
+
+def _remembered(store: Store, key: str, model: type[M], work: Callable[[], M]) -> tuple[M, bool]:
+    if data := store.get(f"{key}result.json"):
+        with suppress(ValidationError):  # a damaged result is only worked out again
+            return model.model_validate_json(data), True
+    result = work()
+    store.put(f"{key}result.json", result.model_dump_json().encode())
+    return result, False
+
+
+def check_files(subject: Subject) -> _Result:
+    source = subject.source
+    files = [file for file in source.files if not is_note(file.name)]
+    empty = [file.name for file in files if not file.size]
+    result = _Result(verdict=ChannelVerdict(passed=True, files=len(files)))
+    if len(empty) == len(files):
+        what = f"only empty files ({some(empty)})" if empty else "no data files"
+        result.verdict.failures = [f"{source.channel.source} has {what}. Check what fills it."]
+        result.verdict.passed = False
+    elif empty:
+        result.warnings = [f"{len(empty):,} of {len(files):,} files are empty: {some(empty)}."]
+    return result
+
+
+def _check_table(subject: Subject, store: Store, key: str) -> _Result:
+    from sweepyard.data.structure import check_structure
+
+    table, source = subject.table, subject.source
+    named = suites.named_columns(subject.suite)
+    found = check_structure(table, source.channel, named, subject.built_in)
+    others = [f.name for f in source.files if f.name not in subject.kinds and not is_note(f.name)]
+    if others:
+        found.warnings.append(f"only the table files were checked, and not {some(others, 3)}.")
+    verdict = ChannelVerdict(
+        passed=False, rows=table.rows, columns=table.columns, files=len(table.files)
+    )
+    if subject.suite and not found.errors:
+        from sweepyard.data.datadocs import render
+        from sweepyard.data.judge import judge, title
+
+        try:
+            judged = judge(table, subject.suite)
+        except ConfigError as error:
+            raise ConfigError(f"{subject.key}.expectations: {error}") from error
+        for expectation, outcome, check in judged:
+            verdict.checks.append(check)
+            if not check.passed:
+                is_fatal = check.severity == "critical"
+                (found.errors if is_fatal else found.warnings).append(check.detail)
+            elif expectation.kwargs.get("row_condition") and _judged_none(outcome.result):
+                found.warnings.append(f"{title(expectation)} applies to no row.")
+        store.put(f"{key}data_docs.html", render(subject.name, table, judged).encode())
+        verdict.data_docs = store.uri(f"{key}data_docs.html")
+    verdict.failures, verdict.passed = found.errors, not found.errors
+    headed = [file.name for file in table.files if file.layout.has_header]
+    return _Result(verdict=verdict, warnings=found.warnings, later_headers=headed[1:7])
+
+
+def _judged_none(result: dict[str, Any]) -> bool:
+    return bool(result.get("element_count", 1) == (result.get("missing_count") or 0))
+
+
+def _pipe_warnings(subject: Subject, result: _Result) -> list[str]:
+    if subject.source.channel.input_mode != "Pipe" or not result.later_headers:
+        return []
+    names = ", ".join(result.later_headers[:5]) + ", ..." * (len(result.later_headers) > 5)
+    return [
+        f"Pipe mode joins the files into one stream, so the headers of later files ({names}) "
+        "arrive as rows of data. Skip them in the script, or remove the headers and set `columns`."
+    ]
+
+
+def _overlap_warnings(seen: Subject, judged: Subject, rows: int | None, store: Store) -> list[str]:
+    effect = "so scores on it may be too good"
+    if not (seen.kinds and judged.kinds):
+        known = {file.digest for file in seen.source.files if file.size}
+        twins = [f.name for f in judged.source.files if f.digest in known and not is_note(f.name)]
+        text = f"{judged.name}: {seen.name} has copies of {some(twins, 3)}, {effect}."
+        return [text] if twins else []
+
+    def compare() -> _Overlap:
+        from sweepyard.data.overlap import shared_rows
+
+        shared = shared_rows(seen.table, judged.table)
+        return _Overlap(rows=shared.rows, example=shared.example) if shared else _Overlap()
+
+    key = f"validation/{digest(seen.digest + judged.digest, 32)}/"
+    shared, _ = _remembered(store, key, _Overlap, compare)
+    if not shared.rows:
+        return []
+    return [
+        f"{judged.name}: {shared.rows:,} of its {rows:,} rows are shared with {seen.name} (such as "
+        f"{shared.example}), {effect}. Remove duplicates before splitting the data."
+    ]
+
+
+def _refuse_exposed_objects(sources: Sources) -> None:
+    """The plan cannot see, offline, which objects two S3 patterns have in common."""
+    from sweepyard.registry.held_out import exposed
+
+    def uris(source: Source | None) -> set[str]:
+        if source is None or (origin := source.origin) is None:
+            return set()
+        return {f"s3://{origin.bucket}/{origin.prefix}{file.name}" for file in source.files}
+
+    held_out = uris(sources.held_out)
+    for name, source in sources.channels.items():
+        if held_out and (shared := sorted(held_out & uris(source))):
+            raise ConfigError(exposed(name, shared))

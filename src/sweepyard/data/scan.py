@@ -1,0 +1,197 @@
+"""A channel's files as one table: read once, then served in chunks or by the column."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from sweepyard.data.columns import TYPES, Profile, Reading, convert, settle
+from sweepyard.data.files import Source, SourceFile
+from sweepyard.data.progress import Progress
+from sweepyard.data.readers import Reader
+from sweepyard.data.spool import Spool
+from sweepyard.data.tables import Kind, Layout, detect
+from sweepyard.data.text import Unreadable
+
+CHUNK_ROWS = 500_000
+CHUNK_BYTES = 48 << 20
+MAX_UNREADABLE = 10
+
+
+@dataclass
+class TableFile:
+    name: str
+    layout: Layout
+    rows: int = 0
+    types: dict[str, Any] = field(default_factory=dict)  # by column, in order
+    filled: Counter[str] = field(default_factory=Counter)
+    readings: dict[str, Reading] = field(default_factory=dict)  # of a CSV file
+    quirks: set[str] = field(default_factory=set)
+
+
+class Row(NamedTuple):
+    place: str  # such as "a.csv line 7"
+    values: dict[str, Any]  # as written
+
+
+class _Stored(NamedTuple):
+    start: int
+    rows: int
+    file: TableFile
+    names: list[str]  # after them comes a column of line numbers
+    number: int
+
+
+class Table:
+    """Each column has one type for the whole table, the one that pandas would give it."""
+
+    def __init__(
+        self, source: Source, kinds: Mapping[str, Kind], keep: bool, known: Collection[str] = ()
+    ) -> None:
+        """Reads every file. Without `keep`, only the counts, names and types are kept."""
+        self.files: list[TableFile] = []
+        self.unreadable: list[str] = []
+        self.rows = 0
+        self._spool = Spool() if keep else None
+        self._stored: list[_Stored] = []
+        files = [file for file in source.files if file.name in kinds]
+        progress = Progress(f"Checking {source.name}", sum(file.size for file in files))
+        for file in files:
+            try:
+                self.files.append(self._scan(source, file, kinds[file.name], known, progress))
+            except Unreadable as error:
+                self.unreadable.append(f"{file.name}: {error}")
+                if len(self.unreadable) == MAX_UNREADABLE:
+                    break
+        self.filled: Counter[str] = Counter()
+        self.types: dict[str, Any] = {}
+        for scanned in self.files:
+            self.filled.update(scanned.filled)
+            for name, kind in scanned.types.items():
+                self.types[name] = _common_type(self.types.get(name, kind), kind)
+        for name, kind in self.types.items():
+            gaps = self.filled[name] < self.rows
+            if pa.types.is_null(kind) or (gaps and pa.types.is_integer(kind)):
+                self.types[name] = pa.float64()
+
+    def close(self) -> None:
+        if self._spool:
+            self._spool.close()
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.types)
+
+    def is_text(self, column: str) -> bool:
+        return bool(pa.types.is_string(self.types[column]))
+
+    def is_number(self, column: str) -> bool:
+        kind = self.types[column]
+        return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+    def chunks(self, columns: Sequence[str]) -> Iterator[tuple[int, Any]]:
+        """Arrow tables of these columns, each after the index of its first row."""
+        start, rows, size, parts = 0, 0, 0, []
+        for stored in self._stored:
+            parts.append(self._typed(stored, columns))
+            rows, size = rows + stored.rows, size + parts[-1].nbytes
+            if rows >= CHUNK_ROWS or size >= CHUNK_BYTES or stored is self._stored[-1]:
+                yield start, pa.concat_tables(parts)
+                start, rows, size, parts = start + rows, 0, 0, []
+
+    def row(self, index: int) -> Row:
+        stored = self._stored[bisect_right(self._stored, index, key=lambda s: s.start) - 1]
+        found = self._read(stored).slice(index - stored.start, 1)
+        *values, line = (column[0].as_py() for column in found.columns)
+        unit = "row" if stored.file.layout.kind == "parquet" else "line"
+        return Row(
+            f"{stored.file.name} {unit} {line}", dict(zip(stored.names, values, strict=True))
+        )
+
+    def _read(self, stored: _Stored, fields: Sequence[int] = ()) -> Any:
+        if self._spool is None:
+            raise RuntimeError("The table was scanned without keeping its rows.")
+        return self._spool.read(stored.number, fields)
+
+    def _typed(self, stored: _Stored, columns: Sequence[str]) -> Any:
+        wanted = set(columns)
+        fields = {name: at for at, name in enumerate(stored.names) if name in wanted}
+        raw = self._read(stored, list(fields.values())).columns if fields else []
+        found = dict(zip(fields, raw, strict=True))
+        typed = []
+        for name in columns:
+            column = found[name] if name in found else pa.nulls(stored.rows)
+            if name in stored.file.readings and not self.is_text(name):
+                column = convert(column, stored.file.readings[name])
+            typed.append(_cast(column, self.types[name]))
+        return pa.table(typed, names=list(columns))
+
+    def _scan(
+        self,
+        source: Source,
+        file: SourceFile,
+        kind: Kind,
+        known: Collection[str],
+        progress: Progress,
+    ) -> TableFile:
+        if not file.size:
+            return TableFile(file.name, Layout(kind))
+        with source.open(file) as stream:
+            layout = detect(stream, kind, source.channel, known)
+            scanned = TableFile(file.name, layout)
+            profiles = {name: Profile() for name in layout.columns}
+            reader, done = Reader(stream, layout, source.channel), 0
+            for table, lines in reader.pieces():
+                for name, column in zip(table.column_names, table.columns, strict=True):
+                    scanned.filled[name] += len(column) - column.null_count
+                    if profiles:
+                        profiles[name].add(column)
+                    else:
+                        seen = scanned.types.get(name, column.type)
+                        scanned.types[name] = _common_type(seen, column.type)
+                self._keep(scanned, table, lines)
+                progress.add(max(stream.tell() - done, 0))
+                done = max(stream.tell(), done)
+                progress.report()
+        scanned.layout, scanned.quirks = replace(layout, encoding=reader.encoding), reader.quirks
+        if profiles:
+            scanned.readings = settle(profiles, source.channel.decimal, layout.delimiter)
+            for name, reading in scanned.readings.items():
+                if reading == "empty" and name.startswith("Unnamed: "):
+                    scanned.quirks.add("trailing")
+                else:
+                    scanned.types[name] = TYPES[reading]
+        return scanned
+
+    def _keep(self, file: TableFile, table: Any, lines: Any) -> None:
+        if self._spool and table.num_rows:
+            number = self._spool.write(table.append_column("line", pa.array(lines)))
+            names = table.column_names
+            if self._stored and self._stored[-1].names == names:
+                names = self._stored[-1].names  # one list, however many pieces
+            self._stored.append(_Stored(self.rows, table.num_rows, file, names, number))
+        file.rows += table.num_rows
+        self.rows += table.num_rows
+
+
+def _common_type(first: Any, second: Any) -> Any:
+    if first == second:
+        return first
+    schemas = [pa.schema([("column", kind)]) for kind in (first, second)]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return pa.string()
+
+
+def _cast(column: Any, kind: Any) -> Any:
+    try:
+        return column.cast(kind, safe=False)
+    except pa.ArrowNotImplementedError:
+        if not pa.types.is_string(kind):
+            raise
+        # A list or a struct, in a column that other files hold as something else.
+        return pa.array([None if v is None else str(v) for v in column.to_pylist()], kind)

@@ -1,0 +1,121 @@
+"""What is wrong with a table's files whatever the suite says, and what a script should know."""
+
+from collections import defaultdict
+
+from sweepyard.data.files import some
+from sweepyard.data.scan import Table, TableFile
+from sweepyard.errors import Findings
+from sweepyard.spec.data import Dataset
+
+_DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_QUIRKS = {
+    "spaces": "values have spaces around them (skipinitialspace=True)",
+    "blank": "some rows are only separators (dropna(how='all'))",
+    "trailing": "lines end in a separator (index_col=False, and drop the unnamed column)",
+}
+
+
+def check_structure(table: Table, dataset: Dataset, named: set[str], built_in: bool) -> Findings:
+    """`named` are the suite's columns. `built_in`: an algorithm reads the data, not a script."""
+    found = Findings(errors=list(table.unreadable))
+    if found.errors:
+        return found
+    empty = [file.name for file in table.files if not file.rows]
+    if not table.rows:
+        found.errors.append(f"{some(empty)}: there are no rows of data. Check what wrote it.")
+        return found
+    if empty:
+        found.warnings.append(f"there are no rows in {some(empty)}.")
+    files = [file for file in table.files if file.rows]
+    csv_files = [file for file in files if file.layout.kind == "csv"]
+    unnamed = [f.name for f in csv_files if not f.layout.has_header and not dataset.columns]
+    if unnamed and (named - set(table.columns) or len(unnamed) < len(files)):
+        found.errors.append(
+            f"{some(unnamed)}: there seems to be no header, as the first row holds numbers. Name "
+            "the columns with `columns`, or give the header's line as `header_line`."
+        )
+        return found
+    _compare_columns(files, found)
+    if not found.errors:
+        found.warnings += _empty_columns(table, files, named)
+    if built_in and (headed := [file.name for file in csv_files if file.layout.has_header]):
+        found.warnings.append(
+            f"{some(headed)} has a header, and SageMaker's built-in algorithms read CSV without "
+            "one. Remove it, and name the columns with `columns`."
+        )
+    alike = defaultdict(list)
+    for file in csv_files:
+        if differences := _differences(file, dataset, built_in):
+            alike["; ".join(differences)].append(file.name)
+    found.warnings += [
+        f"the job gets {some(names, 3)} unchanged, and a plain CSV reader would see "
+        f"{'it' if len(names) == 1 else 'them'} differently: {differences}."
+        for differences, names in list(alike.items())[:5]
+    ]
+    return found
+
+
+def _compare_columns(files: list[TableFile], found: Findings) -> None:
+    groups = defaultdict(list)
+    for file in files:
+        groups[frozenset(file.types)].append(file)
+    usual = max(groups.values(), key=len)[0]
+    for columns, group in list(groups.items())[:6]:
+        lacks = [repr(name) for name in usual.types if name not in columns]
+        adds = [repr(name) for name in group[0].types if name not in usual.types]
+        if lacks or adds:
+            parts = [
+                f"{verb} {some(names)}"
+                for verb, names in (("lacks", lacks), ("adds", adds))
+                if names
+            ]
+            found.errors.append(
+                f"{some(file.name for file in group)}: the columns differ from {usual.name}'s: it "
+                f"{' and '.join(parts)}. Give all files the same columns; if they are not one "
+                "table, use a channel for each or set `format: files`."
+            )
+    in_order = list(usual.types)
+    moved = [f.name for f in files if f.layout.kind == "csv" and list(f.types) != in_order]
+    if moved and not found.errors:
+        found.warnings.append(
+            f"the columns of {some(moved)} are in another order than {usual.name}'s. They were "
+            "checked by name; a script that reads by position would mix them up."
+        )
+
+
+def _empty_columns(table: Table, files: list[TableFile], named: set[str]) -> list[str]:
+    """Checks skip missing values, so a file that lost a column's values would go unnoticed."""
+    return [
+        f"column {name!r} has no values in {some(empty)}."
+        for name in table.columns
+        if name in named and table.filled[name]
+        if (empty := [file.name for file in files if not file.filled[name]])
+    ]
+
+
+def _differences(file: TableFile, dataset: Dataset, built_in: bool) -> list[str]:
+    """Each with the argument of pandas.read_csv that makes up for it."""
+    layout, found = file.layout, []
+    if layout.delimiter != ",":
+        name = _DELIMITERS.get(layout.delimiter, repr(layout.delimiter))
+        found.append(f"fields are separated by {name} (sep={layout.delimiter!r})")
+    if layout.encoding != "utf-8":
+        names = {"utf-8-sig": "UTF-8 with a BOM", "cp1252": "Windows-1252"}
+        name = names.get(layout.encoding, layout.encoding.upper())
+        found.append(f"the text is {name} (encoding={layout.encoding!r})")
+    if layout.has_title:
+        found.append(f"a title comes first (skiprows={layout.head_lines - layout.has_header})")
+    if not layout.has_header and not built_in:
+        found.append("there is no header (header=None)")
+    if layout.gzip and not file.name.lower().endswith(".gz"):
+        found.append("it is compressed (compression='gzip')")
+    for reading, what in (
+        ("comma", "has decimal commas or grouped digits (decimal=',', thousands='.')"),
+        ("grouped", "has commas between thousands (thousands=',')"),
+        ("unclear", "has numbers like 1,234, which were read as text (set `decimal`)"),
+    ):
+        if columns := [repr(name) for name, how in file.readings.items() if how == reading]:
+            found.append(f"{some(columns, 2)} {what.replace('has', 'have', len(columns) > 1)}")
+    if "marks" in file.quirks:
+        found.append(f"missing values have marks of their own (na_values={dataset.missing_values})")
+    return found + [text for quirk, text in _QUIRKS.items() if quirk in file.quirks]

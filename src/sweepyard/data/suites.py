@@ -1,0 +1,203 @@
+"""A channel's expectations as plain data, checked without importing great-expectations (GX).
+
+GX itself drops an expectation whose type it does not know, and passes an empty suite.
+"""
+
+import difflib
+import json
+import sys
+from collections.abc import Iterable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from sweepyard.errors import ConfigError, Findings
+from sweepyard.spec.data import Dataset, Expectation
+from sweepyard.spec.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from sweepyard.target import Target
+
+MAX_SUITE_BYTES = 8 << 20
+#: Parts of the names of the types that need a database, or that GX has not implemented.
+_UNUSABLE = (
+    "like_pattern",
+    "other_table",
+    "query_results",
+    "unexpected_rows",
+    "_p_value_",
+    "_phi_",
+)
+_COLUMN_KEYS = ("column", "column_A", "column_B")
+
+
+def check(pipeline: Pipeline, target: "Target") -> Findings:
+    datasets: dict[str, Dataset] = {
+        f"data.channels.{name}": channel for name, channel in pipeline.data.channels.items()
+    }
+    if pipeline.registry.evaluate:
+        datasets["registry.evaluate"] = pipeline.registry.evaluate
+    found = Findings()
+    for key, dataset in datasets.items():
+        try:
+            load_suite(dataset, key)
+        except ConfigError as error:
+            found.errors += str(error).splitlines()
+    return found
+
+
+def load_suite(dataset: Dataset, key: str) -> list[Expectation]:
+    """Raises `ConfigError` with every problem. `key` is the dataset's in the pipeline file."""
+    given, key = dataset.expectations, f"{key}.expectations"
+    if given is None:
+        return []
+    suite = _read(given, key) if isinstance(given, str) else given
+    if not suite:
+        raise ConfigError(
+            f"{key}: the suite is empty, so any data would pass. Add expectations "
+            "(`sweepyard validate --suggest` drafts some), or remove the key."
+        )
+    problems = []
+    for number, expectation in enumerate(suite):
+        where = f"{key}: in {given}," if isinstance(given, str) else f"{key}.{number}:"
+        problems += [f"{where} {problem}" for problem in _problems(expectation)]
+    if problems:
+        raise ConfigError("\n".join(problems))
+    return [_with_severity(expectation) for expectation in suite]
+
+
+def columns_of(expectation: Expectation) -> list[str]:
+    """The columns whose values it is about."""
+    kwargs = expectation.kwargs
+    names = [kwargs[key] for key in _COLUMN_KEYS if key in kwargs]
+    if not expectation.type.startswith("expect_table_"):
+        names += _listed(kwargs.get("column_list"))
+    return list(dict.fromkeys(map(str, names)))
+
+
+def named_columns(suite: Iterable[Expectation]) -> set[str]:
+    """Every column that a suite mentions."""
+    return {
+        str(name)
+        for expectation in suite
+        for name in (
+            *columns_of(expectation),
+            *_listed(expectation.kwargs.get("column_list")),
+            *_listed(expectation.kwargs.get("column_set")),
+        )
+    }
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set) else []
+
+
+def _with_severity(expectation: Expectation) -> Expectation:
+    """GX takes the severity as an argument too."""
+    kwargs = dict(expectation.kwargs)
+    severity = str(kwargs.pop("severity", expectation.severity)).lower()
+    return expectation.model_copy(update={"kwargs": kwargs, "severity": severity})
+
+
+def _read(location: str, key: str) -> list[Expectation]:
+    """A suite as GX saves it, or a list as in the pipeline file."""
+    if location.startswith("s3://"):
+        raise ConfigError(f"{key}: a suite cannot be read from S3; keep it beside the pipeline.")
+    try:
+        with open(location, "rb") as file:
+            data = file.read(MAX_SUITE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{key}: cannot read {location}: {error.strerror}.") from error
+    if len(data) > MAX_SUITE_BYTES:
+        raise ConfigError(f"{key}: {location} is over {MAX_SUITE_BYTES >> 20} MB; is it a suite?")
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"{key}: {location} is not JSON ({error}). A suite file is JSON, as GX saves it; "
+            "expectations in YAML go in the pipeline file."
+        ) from error
+    entries = document.get("expectations") if isinstance(document, dict) else document
+    if not isinstance(entries, list):
+        raise ConfigError(f'{key}: {location} has no list of "expectations"; is it a suite?')
+    return [_entry(entry, f"{key}: in {location}, entry {n}") for n, entry in enumerate(entries, 1)]
+
+
+def _entry(entry: Any, where: str) -> Expectation:
+    try:
+        fields = {k: v for k, v in entry.items() if v is not None}
+        if "expectation_type" in fields:  # its name before GX 1.0
+            fields["type"] = fields.pop("expectation_type")
+        for note in ("id", "meta", "notes", "description", "rendered_content", "ge_cloud_id"):
+            fields.pop(note, None)
+        return Expectation.model_validate(fields)
+    except AttributeError as error:
+        raise ConfigError(f"{where} is not an object with a type and kwargs.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ConfigError(f"{where}: {first['loc'][0]}: {first['msg']}.") from error
+
+
+def _problems(expectation: Expectation) -> list[str]:
+    kind, kwargs = expectation.type, expectation.kwargs
+    if kind not in _types() and not _is_custom(kind):
+        return [f"there is no expectation {kind!r}.{_nearest(kind, _types())}"]
+    if kind in _types() and any(part in kind for part in _UNUSABLE):
+        return [f"GX cannot run {kind} on files. Use another expectation."]
+    problems = []
+    if schema := _schema(kind):
+        problems += [
+            f"{kind} has no argument {name!r}.{_nearest(name, schema['properties'])}"
+            for name in kwargs
+            if name not in schema["properties"]
+        ]
+        missing = [name for name in schema.get("required", ()) if kwargs.get(name) is None]
+        if missing and not problems:
+            problems.append(f"{kind} needs {' and '.join(missing)} in its kwargs.")
+    if str(kwargs.get("severity", "info")).lower() not in ("critical", "warning", "info"):
+        problems.append("severity must be critical, warning or info.")
+    if kind.endswith("_to_be_between") and "quantile" not in kind and not problems:
+        low, high = kwargs.get("min_value"), kwargs.get("max_value")
+        if low is None and high is None:
+            problems.append(f"{kind} has no bound, so any data would pass. Give it min_value.")
+        elif isinstance(low, int | float) and isinstance(high, int | float) and low > high:
+            problems.append(f"{kind} has min_value {low} above max_value {high}; swap them.")
+    return problems
+
+
+def _nearest(word: str, known: Iterable[str]) -> str:
+    flat = {name.replace("_", "").lower(): name for name in known}
+    near = difflib.get_close_matches(word.replace("_", "").lower(), flat, n=1)
+    return f" Did you mean {flat[near[0]]}?" if near else ""
+
+
+def _is_custom(kind: str) -> bool:
+    """A program that calls Sweepyard may have defined expectations of its own."""
+    registry = sys.modules.get("great_expectations.expectations.registry")
+    return bool(registry and kind in registry.list_registered_expectation_implementations())
+
+
+@cache
+def _core() -> Path:
+    package = find_spec("great_expectations")
+    if package is None or package.origin is None:
+        raise ConfigError("Expectations need GX; run `pip install great-expectations`.")
+    return Path(package.origin).parent / "expectations" / "core"
+
+
+@cache
+def _types() -> frozenset[str]:
+    """GX keeps each of its expectations in a module of that name."""
+    return frozenset(path.stem for path in _core().glob("*expect*.py"))
+
+
+@cache
+def _schema(kind: str) -> dict[str, Any] | None:
+    """GX ships a JSON schema for most types."""
+    for path in (_core() / "schemas").glob("Expect*.json"):
+        if path.stem.lower() == kind.replace("_", ""):
+            return dict(json.loads(path.read_bytes()))
+    return None

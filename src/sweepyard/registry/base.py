@@ -1,0 +1,89 @@
+"""What both registries promise, and how groups are named."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from sweepyard.errors import SweepyardError
+from sweepyard.registry.version import Approval, ModelVersion
+from sweepyard.runs.paths import digest, slug
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.store import Store
+from sweepyard.target import Target
+
+FORMAT = 1
+_GROUP = re.compile(r"[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?")
+
+
+class Registry(Protocol):
+    """Versions count from 1. Change a group only while holding its lock."""
+
+    def lock(self, group: str, owner: str) -> AbstractContextManager[object]:
+        """Wait until no one else is changing the group. A dead holder's lock lapses."""
+
+    def newest_first(self, group: str, approved: bool = False) -> Iterator[ModelVersion]:
+        """Nothing if there is no such group."""
+
+    def get(self, group: str, version: int) -> ModelVersion | None: ...
+
+    def add(self, model: ModelVersion) -> ModelVersion:
+        """Store it under the next number, creating the group if need be."""
+
+    def set_approval(self, model: ModelVersion, approval: Approval, reason: str) -> ModelVersion:
+        """Everything else about the version stays."""
+
+
+def open_registry(target: Target) -> Registry:
+    if target.name == "local":
+        from sweepyard.registry.local import LocalRegistry
+
+        return LocalRegistry(target.store)
+    from sweepyard.registry.sagemaker import SageMakerRegistry
+
+    return SageMakerRegistry(target.aws, target.store, target.clock)
+
+
+def champion_of(registry: Registry, group: str) -> ModelVersion | None:
+    """The highest Approved version."""
+    return next(registry.newest_first(group, approved=True), None)
+
+
+def is_group_name(name: str) -> bool:
+    return bool(_GROUP.fullmatch(name))
+
+
+def group_name(name: str) -> str:
+    """The name itself if SageMaker takes it; else one that no other name leads to."""
+    return name if is_group_name(name) else f"{slug(name, 52)}-{digest(name)}"
+
+
+def group_of(pipeline: Pipeline) -> str:
+    return pipeline.registry.group or group_name(pipeline.name)
+
+
+def group_key(group: str, leaf: str) -> str:
+    return f"registry/{group}/{leaf}"
+
+
+def write_version(store: Store, key: str, model: ModelVersion) -> None:
+    document = {"format": FORMAT, **model.model_dump(mode="json")}
+    store.put(key, json.dumps(document, indent=2).encode())
+
+
+def read_version(store: Store, key: str) -> ModelVersion | None:
+    if (data := store.get(key)) is None:
+        return None
+    try:
+        document: dict[str, Any] = dict(json.loads(data))
+        if document.get("format", 0) > FORMAT:
+            raise SweepyardError(
+                f"{store.uri(key)} was written by a newer Sweepyard (format "
+                f"{document['format']}; this one reads {FORMAT}). Upgrade to read it."
+            )
+        return ModelVersion.model_validate(document)
+    except (ValueError, TypeError) as error:
+        raise SweepyardError(
+            f"{store.uri(key)} is damaged. Restore it, or move it away to forget that version."
+        ) from error

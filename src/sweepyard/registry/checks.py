@@ -1,0 +1,140 @@
+"""What would go wrong at registration, found before training is paid for."""
+
+import re
+from pathlib import Path
+
+from sweepyard.errors import AwsError, ConfigError, Findings
+from sweepyard.jobs.limits import check_request
+from sweepyard.jobs.spec import Code
+from sweepyard.registry.base import (
+    champion_of,
+    group_name,
+    group_of,
+    is_group_name,
+    open_registry,
+)
+from sweepyard.registry.decision import VALIDATION
+from sweepyard.registry.held_out import check_held_out
+from sweepyard.registry.package import package_request
+from sweepyard.registry.serving import Serving, check_serving, plan_serving
+from sweepyard.registry.version import ModelVersion
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.target import Target
+
+_ECR_IMAGE = re.compile(r"\d{12}\.dkr[.-]ecr(?:-fips)?\.([a-z0-9-]+)\.[a-z.]+/\S+")
+
+
+def check(pipeline: Pipeline, target: Target) -> Findings:
+    parts = [_check_group(pipeline), _check_scripts(pipeline), _check_comparison(pipeline)]
+    parts.append(check_held_out(pipeline))
+    try:
+        serving = plan_serving(pipeline, target.site.region)
+    except ConfigError:
+        return Findings.merge(parts)  # there is no such training image, which the plan reports
+    parts += [check_serving(pipeline, serving), _check_package(pipeline, target, serving)]
+    return Findings.merge(parts)
+
+
+def check_online(pipeline: Pipeline, target: Target) -> Findings:
+    """Whether the registry can be read, and its champion compared with."""
+    group, objective = group_of(pipeline), pipeline.sweep.objective
+    if not is_group_name(group):
+        return Findings()
+    try:
+        champion = champion_of(open_registry(target), group)
+    except AwsError as error:
+        return Findings(errors=[f"The model group {group} cannot be read. {error}"])
+    if champion is None or pipeline.registry.evaluate or pipeline.registry.approval == "manual":
+        return Findings()
+    if (champion.metric, champion.goal) == (objective.metric, objective.goal):
+        return Findings()
+    warning = (
+        f"Version {champion.version} of {group}, the champion, has no {objective.metric} score to "
+        "compare with, so this run's model will wait for a person. Add registry.evaluate."
+    )
+    return Findings(warnings=[warning])
+
+
+def _check_group(pipeline: Pipeline) -> Findings:
+    group = group_of(pipeline)
+    if not is_group_name(group):
+        error = (
+            f"registry.group: SageMaker would refuse {group!r}. Use up to 63 letters, digits and "
+            f"inner hyphens, such as {group_name(group).rpartition('-')[0]!r}."
+        )
+        return Findings(errors=[error])
+    if not pipeline.registry.group and group != pipeline.name:
+        note = f"The model group will be {group}; set registry.group for a name of your own."
+        return Findings(notes=[note])
+    return Findings()
+
+
+def _check_scripts(pipeline: Pipeline) -> Findings:
+    found, registry, training = Findings(), pipeline.registry, pipeline.training
+    for key, section in (("evaluate", registry.evaluate), ("inference", registry.inference)):
+        if section is None or section.entry_point is None:
+            continue
+        script = Path(section.entry_point)
+        if not script.is_file():
+            found.errors.append(
+                f"registry.{key}.entry_point: {script} is not a file; correct the path."
+            )
+        elif key == "inference" and (script.suffix != ".py" or "." in script.stem):
+            found.errors.append(
+                f"registry.inference.entry_point: serving images import the script, and "
+                f"{script.name} cannot be imported. Give it a name such as serve.py."
+            )
+    if registry.evaluate and training.algorithm not in (None, "xgboost"):
+        found.errors.append(
+            f"registry.evaluate runs a script in the training image, and that of the built-in "
+            f"{training.algorithm} runs none. Remove registry.evaluate."
+        )
+    elif registry.evaluate and training.image_uri and not training.entry_point:
+        found.warnings.append(
+            "registry.evaluate runs its script in your training image, which works only if the "
+            "image has the sagemaker-training toolkit."
+        )
+    return found
+
+
+def _check_comparison(pipeline: Pipeline) -> Findings:
+    channels = pipeline.data.channels
+    if pipeline.registry.approval != "auto" or pipeline.registry.evaluate:
+        return Findings()
+    data = "the validation channel's data" if VALIDATION in channels else "any channel's data"
+    warning = (
+        "`approval: auto` without registry.evaluate compares the sweeps' own objectives. When "
+        f"the metric or {data} changes, they cannot be compared and the version waits for a "
+        "person. Add registry.evaluate to compare on held-out data."
+    )
+    return Findings(warnings=[warning])
+
+
+def _check_package(pipeline: Pipeline, target: Target, serving: Serving) -> Findings:
+    """Hold the request that registering will send against SageMaker's limits."""
+    region, anywhere = target.site.region, "s3://bucket/key"
+    code = Code(uri=anywhere, version="", entry_point=serving.script.name if serving.script else "")
+    model = ModelVersion(
+        group="group",  # checked above, with a better message
+        version=1,
+        artifact_uri=anywhere,
+        approval="Approved",
+        reason="A rehearsal.",
+        token="token",
+        metric=pipeline.sweep.objective.metric,
+        params=pipeline.training.hyperparameters,
+        image=serving.image,
+        environment=serving.environment(code, region) if serving.script else {},
+        content_types=serving.content_types,
+    )
+    problems = check_request(package_request(model, anywhere, anywhere), "CreateModelPackage")
+    errors = [f"registry.inference: SageMaker would refuse the model: {p}" for p in problems]
+    inference = pipeline.registry.inference
+    if inference and inference.image_uri and target.name == "aws":
+        ecr = _ECR_IMAGE.fullmatch(inference.image_uri)
+        if ecr is None or ecr[1] != region:
+            errors.append(
+                f"registry.inference.image_uri: a model package's image must be in Amazon ECR "
+                f"in {region}, and {inference.image_uri} is not. Push it there."
+            )
+    return Findings(errors=errors)

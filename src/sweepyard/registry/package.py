@@ -1,0 +1,78 @@
+"""A version as SageMaker's CreateModelPackage request, within its limits."""
+
+import json
+import re
+from typing import Any
+
+from sweepyard.registry.version import ModelVersion
+
+TOKEN = "sweepyard:token"
+MAX_PROPERTIES = 50
+
+
+def package_request(model: ModelVersion, details_uri: str, metrics_uri: str) -> dict[str, Any]:
+    container: dict[str, Any] = {"Image": model.image, "ModelDataUrl": model.artifact_uri}
+    if model.environment:
+        container["Environment"] = model.environment
+    return {
+        "ModelPackageGroupName": model.group,
+        "ModelPackageDescription": description(model.reason),
+        "ModelApprovalStatus": model.approval,
+        "ClientToken": model.token,
+        "InferenceSpecification": {
+            "Containers": [container],
+            "SupportedContentTypes": model.content_types,
+            "SupportedResponseMIMETypes": model.content_types,
+        },
+        "ModelMetrics": {
+            "ModelQuality": {
+                "Statistics": {"ContentType": "application/json", "S3Uri": metrics_uri}
+            }
+        },
+        "CustomerMetadataProperties": _properties(model, details_uri),
+    }
+
+
+def metrics_document(model: ModelVersion) -> bytes:
+    """In the shape of SageMaker's model quality reports."""
+    scores = {"training_metrics": model.objective, "held_out_metrics": model.held_out_score}
+    document = {
+        part: {model.metric: {"value": value}}
+        for part, value in scores.items()
+        if value is not None
+    }
+    return json.dumps(document).encode()
+
+
+def description(text: str) -> str:
+    """One printable line of at most 1,024 characters."""
+    line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return line if len(line) <= 1024 else line[:1021] + "..."
+
+
+def _properties(model: ModelVersion, details_uri: str) -> dict[str, str]:
+    """For people and searches. What is cut or replaced here is exact at `details_uri`."""
+    wanted = {
+        TOKEN: model.token,
+        "sweepyard:details": details_uri,
+        "run_id": model.run_id,
+        "job_name": model.job_name,
+        "metric": model.metric,
+        "goal": model.goal,
+        "objective": model.objective,
+        "held_out_score": model.held_out_score,
+        "held_out_version": model.held_out_version,
+        "code_version": model.code_version,
+        "training_image": model.training_image,
+        **{f"data:{name}": version for name, version in model.data_versions.items()},
+        **{f"param:{name}": value for name, value in model.params.items()},
+    }
+    properties: dict[str, str] = {}
+    for key, value in wanted.items():
+        if value is not None and (text := _tag_text(str(value), 256)):
+            properties.setdefault(_tag_text(key, 128), text)
+    return dict(list(properties.items())[:MAX_PROPERTIES])
+
+
+def _tag_text(text: str, length: int) -> str:
+    return re.sub(r"[^\w .:/=+@-]", "_", text)[:length].strip()

@@ -1,0 +1,143 @@
+"""SageMaker Model Registry.
+
+SageMaker holds each version's number, approval, artifact and image. Its metadata takes no
+commas, JSON or long values, so the exact parameters and scores lie in the store.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sweepyard.aws import Aws
+from sweepyard.clock import Clock
+from sweepyard.errors import AwsError
+from sweepyard.registry.base import group_key, read_version, write_version
+from sweepyard.registry.lease import Lease
+from sweepyard.registry.package import TOKEN, description, metrics_document, package_request
+from sweepyard.registry.version import Approval, ModelVersion
+from sweepyard.store import Store
+
+#: A listing may trail a change of approval, so this many of the newest are always described.
+_RECENT = 5
+
+
+class SageMakerRegistry:
+    def __init__(self, aws: Aws, store: Store, clock: Clock) -> None:
+        self.aws = aws
+        self.store = store
+        self.clock = clock
+        self._leases: dict[str, Lease] = {}
+        self._arns: dict[str, str] = {}
+
+    def lock(self, group: str, owner: str) -> Lease:
+        self._leases[group] = Lease(self.store, group_key(group, "lock.json"), owner, self.clock)
+        return self._leases[group]
+
+    def newest_first(self, group: str, approved: bool = False) -> Iterator[ModelVersion]:
+        if self._arn(group) is None:
+            return
+        pages = self.aws.pages(
+            "sagemaker", "list_model_packages", ModelPackageGroupName=group, MaxResults=100
+        )
+        listed = {
+            summary["ModelPackageVersion"]: summary.get("ModelApprovalStatus")
+            for page in pages
+            for summary in page["ModelPackageSummaryList"]
+        }
+        # It may trail a creation too: look past its end.
+        newest = max(listed, default=0)
+        while self.get(group, newest + 1):
+            newest += 1
+            listed[newest] = "Approved"
+        for rank, number in enumerate(sorted(listed, reverse=True)):
+            if approved and rank >= _RECENT and listed[number] != "Approved":
+                continue
+            model = self.get(group, number)
+            if model and (model.approval == "Approved" or not approved):
+                yield model
+
+    def get(self, group: str, version: int) -> ModelVersion | None:
+        if (arn := self._arn(group)) is None:
+            return None
+        package = self._describe("describe_model_package", ModelPackageName=f"{arn}/{version}")
+        return self._version(group, package) if package else None
+
+    def add(self, model: ModelVersion) -> ModelVersion:
+        group = model.group
+        if self._arn(group) is None:
+            self._create_group(group)
+        details = _details_key(group, model.token)
+        metrics = group_key(group, f"{model.token}/metrics.json")
+        self._leases[group].renew()
+        write_version(self.store, details, model)
+        self.store.put(metrics, metrics_document(model))
+        request = package_request(model, self.store.uri(details), self.store.uri(metrics))
+        self._leases[group].renew()
+        arn = self.aws.call("sagemaker", "create_model_package", **request)["ModelPackageArn"]
+        return model.model_copy(update={"version": int(arn.rpartition("/")[2]), "arn": arn})
+
+    def set_approval(self, model: ModelVersion, approval: Approval, reason: str) -> ModelVersion:
+        self._leases[model.group].renew()
+        self.aws.call(
+            "sagemaker",
+            "update_model_package",
+            ModelPackageArn=model.arn,
+            ModelApprovalStatus=approval,
+            ApprovalDescription=description(reason),
+        )
+        return model.model_copy(update={"approval": approval, "reason": description(reason)})
+
+    def _arn(self, group: str) -> str | None:
+        """What the ARNs of a group's versions start with; None if there is no such group."""
+        if group not in self._arns:
+            found = self._describe("describe_model_package_group", ModelPackageGroupName=group)
+            if found is None:
+                return None
+            arn = found["ModelPackageGroupArn"]
+            self._arns[group] = arn.replace(":model-package-group/", ":model-package/")
+        return self._arns[group]
+
+    def _create_group(self, group: str) -> None:
+        try:
+            self.aws.call("sagemaker", "create_model_package_group", ModelPackageGroupName=group)
+        except AwsError as error:
+            if error.code != "ResourceInUse" and "already exists" not in str(error):
+                raise
+
+    def _describe(self, operation: str, **params: str) -> dict[str, Any] | None:
+        try:
+            return self.aws.call("sagemaker", operation, region=None, **params)
+        except AwsError as error:
+            absent = re.search(r"does not exist|not found|cannot find", str(error), re.IGNORECASE)
+            if error.code == "ResourceNotFound" or (error.code == "ValidationException" and absent):
+                return None
+            raise
+
+    def _version(self, group: str, package: dict[str, Any]) -> ModelVersion:
+        token = package.get("CustomerMetadataProperties", {}).get(TOKEN)
+        details = read_version(self.store, _details_key(group, token)) if token else None
+        container = (package.get("InferenceSpecification", {}).get("Containers") or [{}])[0]
+        source = container.get("ModelDataSource", {}).get("S3DataSource", {}).get("S3Uri", "")
+        approval = package.get("ModelApprovalStatus") or "PendingManualApproval"
+        reason = package.get("ApprovalDescription") or package.get("ModelPackageDescription", "")
+        if details and details.approval != approval and not package.get("ApprovalDescription"):
+            reason = f"Set to {approval} in SageMaker. Before: {reason}"
+        return ModelVersion.model_validate(
+            {
+                **(details.model_dump() if details else {}),
+                "group": group,
+                "version": package["ModelPackageVersion"],
+                "arn": package["ModelPackageArn"],
+                "created_at": package["CreationTime"].timestamp(),
+                "artifact_uri": container.get("ModelDataUrl") or source,
+                "image": container.get("Image"),
+                "environment": container.get("Environment") or {},
+                "approval": approval,
+                "reason": reason,
+                "token": token,
+            }
+        )
+
+
+def _details_key(group: str, token: str | None) -> str:
+    return group_key(group, f"{token}/details.json")

@@ -1,0 +1,175 @@
+"""Which image serves a pipeline's model, and how that image finds the serving code.
+
+AWS's scikit-learn and XGBoost images fetch the bundle that SAGEMAKER_SUBMIT_DIRECTORY names and
+import SAGEMAKER_PROGRAM from it. The PyTorch image looks only in the model archive's `code/`
+folder, and the TensorFlow image loads only `code/inference.py` there.
+"""
+
+import ast
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from sweepyard.errors import Findings
+from sweepyard.jobs.images import inference_image, training_image
+from sweepyard.jobs.spec import Code
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.spec.registry import Inference
+
+CODE_DIR = "/opt/ml/model/code"
+_CONTENT_TYPES = {
+    "sklearn": ["text/csv", "application/json", "application/x-npy"],
+    "pytorch": ["application/json", "text/csv", "application/x-npy"],
+    "tensorflow": ["application/json", "text/csv"],
+}
+_WITHOUT_MODEL_FN = {
+    "sklearn": "AWS's scikit-learn image could not serve the model",
+    "xgboost": "AWS's XGBoost image could serve the model only if it is one saved booster",
+    "pytorch": "AWS's PyTorch image could serve the model only if it is one TorchScript file",
+}
+_FORWARDER = '''\
+"""Written by Sweepyard: hands the serving image the functions of the script named below."""
+import importlib.util
+import os
+import sys
+
+_path = os.path.join({folder!r}, {script!r})
+sys.path.insert(0, os.path.dirname(_path))
+_spec = importlib.util.spec_from_file_location("_serving_script", _path)
+_script = sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(_script)
+globals().update({{k: v for k, v in vars(_script).items() if not k.startswith("_")}})
+'''
+
+
+@dataclass(frozen=True)
+class Serving:
+    image: str
+    family: str | None  # whose conventions the image follows; None for a user's own
+    script: Path | None  # None where the image serves the model with no code of the user's
+    content_types: list[str]
+
+    def program(self, code: Code) -> str:
+        """The top-level module that the image is told to import."""
+        if self.family == "tensorflow":
+            return "inference.py"
+        return "sweepyard_serve.py" if "/" in code.entry_point else code.entry_point
+
+    def needs_repacking(self, code: Code) -> bool:
+        fetches = self.family in ("sklearn", "xgboost")
+        return not fetches or self.program(code) != code.entry_point
+
+    def added_files(self, code: Code) -> dict[str, bytes]:
+        """What `code/` needs besides the bundle."""
+        if self.program(code) == code.entry_point:
+            return {}
+        text = _FORWARDER.format(folder=CODE_DIR, script=str(PurePosixPath(code.entry_point)))
+        return {self.program(code): text.encode()}
+
+    def environment(self, code: Code, region: str) -> dict[str, str]:
+        return {
+            "SAGEMAKER_PROGRAM": self.program(code),
+            "SAGEMAKER_SUBMIT_DIRECTORY": CODE_DIR if self.needs_repacking(code) else code.uri,
+            "SAGEMAKER_CONTAINER_LOG_LEVEL": "20",
+            "SAGEMAKER_REGION": region,
+        }
+
+
+def plan_serving(pipeline: Pipeline, region: str) -> Serving:
+    training = pipeline.training
+    inference = pipeline.registry.inference or Inference()
+    aws_image = None if inference.image_uri else inference_image(training, region)
+    family = (training.algorithm or training.framework) if aws_image else None
+    script = inference.entry_point
+    if script is None and training.entry_point:
+        # With no functions to find, only the scikit-learn image has no way of its own.
+        names = _top_level_names(Path(training.entry_point))
+        if family == "sklearn" or _has_handlers(names, family):
+            script = training.entry_point
+    return Serving(
+        image=inference.image_uri or aws_image or training_image(training, region),
+        family=family,
+        script=Path(script) if script else None,
+        content_types=inference.content_types or _CONTENT_TYPES.get(family or "", ["text/csv"]),
+    )
+
+
+def check_serving(pipeline: Pipeline, serving: Serving) -> Findings:
+    """Why the registered model might not be deployable."""
+    training, family = pipeline.training, serving.family
+    inference = pipeline.registry.inference or Inference()
+    found = Findings()
+    if family is None:
+        if not inference.image_uri:
+            found.warnings.append(
+                "There is no inference image for this training image, so the model is registered "
+                "with the training image, which can be deployed only if it answers to `serve`. "
+                "Otherwise set registry.inference.image_uri."
+            )
+        return found
+    if family not in (*_WITHOUT_MODEL_FN, "tensorflow"):
+        if inference.entry_point:
+            found.errors.append(
+                f"registry.inference.entry_point: the image of the built-in {family} runs no "
+                "serving script. Remove it, or set registry.inference.image_uri."
+            )
+        return found
+    given = inference.entry_point or training.entry_point
+    if given and Path(given).is_file():
+        found.warnings += _script_warnings(Path(given), family, bool(inference.entry_point))
+    return found
+
+
+def _script_warnings(script: Path, family: str, dedicated: bool) -> list[str]:
+    names = _top_level_names(script)
+    elsewhere = "" if dedicated else ", or name a serving script in registry.inference.entry_point"
+    if not _has_handlers(names, family):
+        if family != "tensorflow":
+            return [
+                f"{script.name} defines no model_fn, so {_WITHOUT_MODEL_FN[family]}. "
+                f"Add `def model_fn(model_dir)`{elsewhere}."
+            ]
+        if dedicated:
+            return [
+                f"{script.name} defines neither handler nor both input_handler and "
+                "output_handler, so AWS's TensorFlow image could not serve the model. Add them."
+            ]
+        return []
+    if "transform_fn" in names and names & {"input_fn", "predict_fn", "output_fn"}:
+        return [
+            f"{script.name} defines transform_fn beside input_fn, predict_fn or output_fn, so "
+            "AWS's image would refuse to serve the model. Keep one or the others."
+        ]
+    if not dedicated and "__name__" not in script.read_text(errors="replace"):
+        return [
+            f"Serving the model imports {script.name}, which would start training again. "
+            f'Put the training under `if __name__ == "__main__":`{elsewhere}.'
+        ]
+    return []
+
+
+def _has_handlers(names: set[str], family: str | None) -> bool:
+    if family == "tensorflow":
+        return "handler" in names or {"input_handler", "output_handler"} <= names
+    return "model_fn" in names or "*" in names
+
+
+def _top_level_names(script: Path) -> set[str]:
+    """What importing the script would define; "*" stands for a star import."""
+    try:
+        pending: list[ast.AST] = list(ast.parse(script.read_bytes()).body)
+    except (OSError, SyntaxError, ValueError):
+        return set()
+    names = set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.If) and "__name__ ==" in ast.unparse(node.test):
+            pending += node.orelse
+        else:
+            pending += ast.iter_child_nodes(node)
+    return names
