@@ -1,8 +1,8 @@
 """Shows a run as it goes: a live panel on a terminal, plain lines in a pipe or a CI log."""
 
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from time import monotonic
 
 from rich.console import Console, Group, RenderableType
 from rich.filesize import decimal
@@ -20,7 +20,6 @@ from sweepyard.cli.trials import (
     params_text,
     running_rows,
     score_text,
-    tally,
 )
 from sweepyard.runs.observer import Observer, watching
 from sweepyard.runs.record import RunRecord, Trial
@@ -50,11 +49,11 @@ class Display(Observer):
         self._body: list[RenderableType] = []
         self._spinner = Spinner("dots", style="cyan")
         self._planned: int | None = None
-        self._began = self._printed = time.monotonic()
+        self._began = self._printed = monotonic()
         self._drawn = 0.0
 
     def __rich__(self) -> RenderableType:
-        elapsed = common.duration(int(time.monotonic() - self._began))
+        elapsed = common.duration(int(monotonic() - self._began))
         self._spinner.text = Text.assemble((self._title, "bold"), (f"  {elapsed}", "dim"))
         return Group(self._spinner, *self._body)
 
@@ -103,7 +102,7 @@ class Display(Observer):
             estimated = " est." if record.target == "local" else ""
             parts.append(common.usd(record.cost_usd) + estimated)
         if not self.out.is_interactive:
-            parts.append(tally(trials))
+            parts.append(f"{len(trials) - ended:,} running")
         self._show(ended, total, ", ".join(parts), running_rows(record))
 
     @property
@@ -113,8 +112,8 @@ class Display(Observer):
     def _due(self) -> bool:
         """Whether to redraw now; in a log, whether it has been silent for long."""
         if self.out.is_interactive:
-            return time.monotonic() - self._drawn >= _REDRAW_S
-        return time.monotonic() - self._printed >= _HEARTBEAT_S
+            return monotonic() - self._drawn >= _REDRAW_S
+        return monotonic() - self._printed >= _HEARTBEAT_S
 
     def _show(self, done: int, total: int, text: str, *below: RenderableType) -> None:
         if not self.out.is_interactive:
@@ -122,11 +121,11 @@ class Display(Observer):
             return
         bar = Table.grid(padding=(0, 1))
         bar.add_row(" ", ProgressBar(total or 1, done, width=20), Text(text))
-        self._body, self._drawn = [bar, *below], time.monotonic()
+        self._body, self._drawn = [bar, *below], monotonic()
 
     def _say(self, line: Text) -> None:
         self.out.print(line)
-        self._printed = time.monotonic()
+        self._printed = monotonic()
 
 
 @contextmanager

@@ -120,6 +120,7 @@ schedule: {cron: "61 * * * *", timezone: Berlin}
         (GOOD + "---\n" + GOOD, "p.yaml:7: a second document"),
         (GOOD + "\tseed: 1", "p.yaml:6: seed: indented with a tab"),
         (GOOD + "\xa0\xa0seed: 1", "p.yaml:6: seed: indented with a special space (U+00A0)"),
+        (GOOD + "  seed:\xa01", "p.yaml:6: seed: followed by a special space (U+00A0)"),
         (GOOD + "  space: {a: {low: 1}\n  seed: 1", "p.yaml:6: space: not valid YAML"),
         (GOOD + '  search: "tpe\n  seed: 1\n', "p.yaml:6: search: not valid YAML"),
         (GOOD + "  seed: \x07", "p.yaml:6: remove the control character U+0007"),
@@ -207,8 +208,14 @@ def test_the_same_pipeline_saved_differently(load, raw):
 def test_scalars_follow_yaml_1_2(load):
     values = "{a: 1e-4, b: no, c: 2024-01-31, d: '5', e: 010, f: true, g: null, 7: 1:30}"
     assert load(training(f"hyperparameters: {values}")).training.hyperparameters == {
-        "a": 0.0001, "b": "no", "c": "2024-01-31", "d": "5", "e": 10,
-        "f": True, "g": None, "7": "1:30",
+        "a": 0.0001,
+        "b": "no",
+        "c": "2024-01-31",
+        "d": "5",
+        "e": 10,
+        "f": True,
+        "g": None,
+        "7": "1:30",
     }
 
 

@@ -24,7 +24,8 @@ MAX_VALUES = 50_000
 _CORE = "tag:yaml.org,2002:"
 _TYPED = {_CORE + name for name in ("null", "bool", "int", "float")}
 _KNOWN_TAGS = {None, "!", _CORE + "str", _CORE + "map", _CORE + "seq", *_TYPED}
-_ODD_INDENT = re.compile(r"[ -]*([\t\xa0\u2000-\u200b\u3000])\s*[^\s#]")
+_SPECIAL = r"\xa0\u2000-\u200b\u3000"
+_ODD_SPACE = re.compile(rf"[ -]*([\t{_SPECIAL}])\s*[^\s#]|[ -]*[\w.-]+:([{_SPECIAL}])")
 
 
 def read_text(path: Path) -> str:
@@ -103,7 +104,7 @@ class Parser:
         try:
             root = self._document()
         except MarkedYAMLError as error:
-            problems = self._odd_indentation(text) or [self._syntax_problem(error, text)]
+            problems = self._odd_spaces(text) or [self._syntax_problem(error, text)]
             raise refusal(self.problems + problems) from error
         except ReaderError as error:
             place = self._place(text.count("\n", 0, error.position))
@@ -111,7 +112,7 @@ class Parser:
         except (YAMLError, AssertionError, ValueError) as error:  # a bad directive or escape
             self._refuse(self._place(0), (), f"not valid YAML: {error}")
         # Pasted from a web page, no-break spaces parse, but as part of the keys.
-        if odd := self._odd_indentation(text, tabs=False):
+        if odd := self._odd_spaces(text, tabs=False):
             raise refusal(odd)
         return root
 
@@ -221,12 +222,14 @@ class Parser:
         while not isinstance(event := next(self._events), end):
             yield event
 
-    def _odd_indentation(self, text: str, *, tabs: bool = True) -> list[Problem]:
+    def _odd_spaces(self, text: str, *, tabs: bool = True) -> list[Problem]:
         problems = []
         for number, line in enumerate(text.split("\n")):
-            if (odd := _ODD_INDENT.match(line)) and (tabs or odd[1] != "\t"):
-                what = "a tab" if odd[1] == "\t" else f"a special space (U+{ord(odd[1]):04X})"
-                message = f"indented with {what}; use plain spaces"
+            odd = _ODD_SPACE.match(line)
+            if odd and (tabs or odd[1] != "\t"):
+                space = odd[1] or odd[2]
+                what = "a tab" if space == "\t" else f"a special space (U+{ord(space):04X})"
+                message = f"{'indented with' if odd[1] else 'followed by'} {what}; use plain spaces"
                 problems.append(Problem(self._place(number), _key_on(line), message))
         return problems
 
