@@ -1,6 +1,7 @@
 """Makes this interpreter refuse every address but loopback, before anything is sent."""
 
 import ipaddress
+import re
 import socket
 import sys
 
@@ -8,7 +9,7 @@ import sys
 def is_local(host):
     if isinstance(host, bytes):
         host = host.decode()
-    if not host or host in ("localhost", socket.gethostname()) or host.startswith("algo-"):
+    if not host or host in ("localhost", socket.gethostname()) or re.fullmatch(r"algo-\d+", host):
         return True  # a job's hosts map to loopback in its own hosts file
     try:
         address = ipaddress.ip_address(host)
@@ -18,7 +19,9 @@ def is_local(host):
 
 
 def audit(event, args):
-    if event in ("socket.connect", "socket.sendto") and isinstance(args[1], tuple):
+    if event in ("socket.connect", "socket.sendto", "socket.sendmsg") and isinstance(
+        args[1], tuple
+    ):
         host = args[1][0]
     elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
         host = args[0]
