@@ -1,0 +1,84 @@
+"""A local job's state on disk.
+
+Its supervisor holds the folder's lock from before the folder has its name until after the last
+status is written. So a job that has not ended and is not locked has lost its supervisor.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import stat
+from pathlib import Path
+from typing import Any
+
+from sweepyard.errors import SweepyardError
+from sweepyard.home import write_atomically
+
+FORMAT = 1
+#: In the environment of all of a job's processes, so that they can be found without their parent.
+MARKER = "SWEEPYARD_JOB_DIR"
+
+
+class JobFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lock = path / "lock"  # its time is the supervisor's last sign of life
+        self.stop = path / "stop"
+        self.logs = path / "logs"
+        self.hosts = path / "hosts"
+
+    def log(self, host: str) -> Path:
+        return self.logs / f"{host}.log"
+
+    def write(self, document: str, **fields: Any) -> None:
+        content = json.dumps({"format": FORMAT, **fields})
+        write_atomically(self.path / f"{document}.json", content.encode())
+
+    def read(self, document: str) -> dict[str, Any]:
+        """Empty if it has not been written, or did not survive a power cut."""
+        try:
+            fields: dict[str, Any] = json.loads((self.path / f"{document}.json").read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return {}
+        if fields.pop("format") > FORMAT:
+            raise SweepyardError(
+                f"{self.path} was written by a newer Sweepyard. Upgrade Sweepyard to read it."
+            )
+        return fields
+
+    def is_supervised(self) -> bool:
+        try:
+            with self.lock.open("rb", buffering=0) as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def claim(self, draft: Path, lock: int) -> bool:
+        """Give a locked draft this job's name. False if another draft got there first.
+
+        Both the submitter and the supervisor call this, so either may die before it does.
+        """
+        with contextlib.suppress(OSError):
+            draft.rename(self.path)
+        if self.lock.exists() and os.path.samestat(os.fstat(lock), self.lock.stat()):
+            return True
+        remove_tree(draft)
+        return False
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove as much as can be, read-only folders included."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if not folder.exists():
+        return
+    for parent, children, _ in os.walk(folder):
+        for child in (Path(parent, name) for name in children):
+            if not child.is_symlink():
+                with contextlib.suppress(OSError):
+                    child.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
