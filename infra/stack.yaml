@@ -192,7 +192,10 @@ Resources:
             Resource: !Ref AWS::StackId
           - Sid: LinkFsx
             Effect: Allow
-            Action: [fsx:CreateDataRepositoryAssociation, fsx:CreateDataRepositoryTask]
+            Action:
+              - fsx:CreateDataRepositoryAssociation
+              - fsx:CreateDataRepositoryTask
+              - fsx:DeleteDataRepositoryAssociation
             Resource: !Sub arn:${AWS::Partition}:fsx:${AWS::Region}:${AWS::AccountId}:*
           # FSx reads the bucket under a role that it makes in the caller's name.
           - Sid: LetFsxReadS3

@@ -66,17 +66,8 @@ def _print_plan(out: Console, pipeline: "Pipeline", made: "Plan") -> None:
         for line in made.input_modes.lines():
             out.print(common.plain(line))
     common.heading(out, f"{pipeline.name} on {made.target}")
-    out.print(_work(pipeline))
+    out.print(common.work_line(pipeline))
     out.print(_cost(pipeline, made))
-
-
-def _work(pipeline: "Pipeline") -> str:
-    sweep, training = pipeline.sweep, pipeline.training
-    count = sweep.trial_count
-    trials = f"{count:,} trials, {min(sweep.max_parallel, count)} at once" if count > 1 else "1 job"
-    hosts = f"{training.instance_count} x " if training.instance_count > 1 else ""
-    machine = f"{hosts}{'spot ' * training.spot}{' or '.join(training.instance_types)}"
-    return f"{trials}, for up to {common.duration(training.max_runtime_s)} on {machine}."
 
 
 def _cost(pipeline: "Pipeline", made: "Plan") -> str:

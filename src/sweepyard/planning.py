@@ -70,6 +70,11 @@ def make_plan(pipeline: Pipeline, target: Target, check: bool = False) -> Plan:
     """Raises `ConfigError` with every problem at once. `check` also looks at the AWS account."""
     check_files(pipeline)
     found = Findings.merge(_guarded(each, pipeline, target) for each in _CHECKS)
+    if check and target.name == "aws":
+        account = _guarded(preflight.check_online, pipeline, target)
+        # With no usable account, the other checks could only repeat that.
+        others = () if account.errors else _ONLINE_CHECKS
+        found = Findings.merge([found, account, *(_guarded(c, pipeline, target) for c in others)])
     request: Request = {}
     try:
         staged = preview(pipeline, target)
@@ -87,11 +92,6 @@ def make_plan(pipeline: Pipeline, target: Target, check: bool = False) -> Plan:
         request = build_request(spec, slot, target.site)
     except ConfigError as error:
         found.errors.append(str(error))
-    if check and target.name == "aws":
-        account = _guarded(preflight.check_online, pipeline, target)
-        # With no usable account, the other checks could only repeat that.
-        others = () if account.errors else _ONLINE_CHECKS
-        found = Findings.merge([found, account, *(_guarded(c, pipeline, target) for c in others)])
     Findings(errors=_once(found.errors)).raise_errors()
 
     prices = [target.catalog.price(name) for name in pipeline.training.instance_types]
