@@ -7,6 +7,7 @@ import pytest
 
 from support.requests import OWN_IMAGE, SITE, request_for
 from sweepyard.catalog import Catalog
+from sweepyard.jobs import limits
 from sweepyard.jobs.limits import check_request
 from sweepyard.jobs.request import has_local_disks
 from sweepyard.jobs.spec import ChannelInput, FsxMount
@@ -185,3 +186,8 @@ def test_letters_of_any_script_and_local_paths_pass():
         "OutputDataConfig": {"S3OutputPath": "/a folder/output"},
     }
     assert check_request(request_for() | fields) == []
+
+
+def test_python_can_read_every_pattern_in_sagemakers_model():
+    patterns = {shape.get("pattern", "") for shape in limits._model()["shapes"].values()}
+    assert len([re.compile(limits._for_python(each, "é 1")) for each in patterns]) > 100

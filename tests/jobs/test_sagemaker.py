@@ -110,7 +110,7 @@ def test_refusals_are_not_retried(rig):
     rig = rig()
     with pytest.raises(errors.AwsError, match="Could not assume role"):
         rig.start("a", RoleArn="arn:aws:iam::123456789012:role/missing")
-    with pytest.raises(errors.ConfigError, match="Environment.a b"):
+    with pytest.raises(errors.ConfigError, match=r"Environment\.a b"):
         rig.start("b", Environment={"a b": ""})
     assert len(rig.ledger.calls("CreateTrainingJob")) == 1
 

@@ -131,4 +131,6 @@ def _for_python(pattern: str, value: str) -> str:
         own = {char for char in value if unicodedata.category(char).startswith(found[1])}
         return "".join(f"\\U{ord(char):08x}" for char in sorted(own)) or "\\U0010ffff"
 
+    # Java lets a pattern repeat its `$`, and the model's pattern for metadata does.
+    pattern = re.sub(r"\$\{\d+,\d+\}", "$", pattern)
     return re.sub(r"\\p\{(\w+)\}", members, pattern)
