@@ -7,7 +7,6 @@ import pytest
 
 from support.requests import OWN_IMAGE, SITE, request_for
 from sweepyard.catalog import Catalog
-from sweepyard.jobs import limits
 from sweepyard.jobs.limits import check_request
 from sweepyard.jobs.request import has_local_disks
 from sweepyard.jobs.spec import ChannelInput, FsxMount
@@ -188,6 +187,12 @@ def test_letters_of_any_script_and_local_paths_pass():
     assert check_request(request_for() | fields) == []
 
 
-def test_python_can_read_every_pattern_in_sagemakers_model():
-    patterns = {shape.get("pattern", "") for shape in limits._model()["shapes"].values()}
-    assert len([re.compile(limits._for_python(each, "é 1")) for each in patterns]) > 100
+@pytest.mark.parametrize("operation", ["CreateTrainingJob", "CreateModelPackage"])
+def test_every_field_of_the_model_can_be_checked(operation):
+    import botocore.session
+    from botocore.utils import ArgumentGenerator
+
+    model = botocore.session.get_session().get_service_model("sagemaker")
+    shape = model.operation_model(operation).input_shape
+    problems = check_request(ArgumentGenerator(True).generate_skeleton(shape), operation)
+    assert sum("is refused by SageMaker" in problem for problem in problems) > 10

@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweepyard.errors import ConfigError
+
 Where = tuple[str | int, ...]
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
@@ -43,6 +45,13 @@ class Violation(NamedTuple):
 def check_request(request: Mapping[str, Any], operation: str = "CreateTrainingJob") -> list[str]:
     """What AWS would refuse. An absolute path passes for an S3 URI, as in local requests."""
     return [str(violation) for violation in violations(request, operation)]
+
+
+def require_valid(request: Mapping[str, Any]) -> None:
+    """Raises `ConfigError` for a training job that AWS would refuse."""
+    if problems := check_request(request):
+        refusal = f"SageMaker would refuse the job {request.get('TrainingJobName')}:"
+        raise ConfigError("\n".join([refusal, *problems]))
 
 
 def violations(request: Mapping[str, Any], operation: str = "CreateTrainingJob") -> list[Violation]:

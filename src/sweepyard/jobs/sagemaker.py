@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from sweepyard.aws import Aws
-from sweepyard.errors import AwsError, ConfigError
+from sweepyard.errors import AwsError
 from sweepyard.jobs.backend import (
     ENDED,
     HostUsage,
@@ -19,7 +19,7 @@ from sweepyard.jobs.backend import (
     LogLine,
     Request,
 )
-from sweepyard.jobs.limits import check_request
+from sweepyard.jobs.limits import require_valid
 from sweepyard.jobs.sagemaker_logs import CloudWatchFollower, whole_log
 from sweepyard.jobs.sagemaker_status import job_status, meaning, quota_error
 from sweepyard.jobs.sagemaker_timing import MAX_SKEW_S, Timing
@@ -66,8 +66,7 @@ class SageMakerBackend:
 
     def submit(self, request: Request) -> None:
         name = request["TrainingJobName"]
-        if problems := check_request(request):
-            raise ConfigError("\n".join([f"SageMaker would refuse the job {name}:", *problems]))
+        require_valid(request)
         try:
             self._aws.call("sagemaker", "create_training_job", **request)
         except AwsError as error:
