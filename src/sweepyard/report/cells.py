@@ -20,7 +20,7 @@ def brief(value: Any, length: int = 32) -> str:
 
 
 def score(value: float | None) -> str:
-    return "" if value is None else f"{value:.5g}"
+    return "" if value is None else f"{value:#.5g}".removesuffix(".")
 
 
 def trial_name(trial: Trial) -> str:

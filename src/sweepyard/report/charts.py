@@ -93,7 +93,10 @@ def importance(shares: dict[str, float]) -> Chart | None:
         for name, share in list(shares.items())[:MAX_BARS]
     ]
     more = f" The {MAX_BARS} largest of {len(shares)}." if len(shares) > MAX_BARS else ""
-    caption = f"How far each parameter sets the best trials apart (PED-ANOVA).{more}"
+    caption = (
+        "The share of the trials' ranking that each explains by itself. "
+        f"The rest is noise, or parameters acting together.{more}"
+    )
     return bar_chart(bars, "Parameter importance", caption) if bars else None
 
 

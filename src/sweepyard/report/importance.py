@@ -1,15 +1,18 @@
-"""Which parameters set the best trials apart."""
+"""Which parameters set the best trials apart: an analysis of variance, one parameter at a time.
 
-import warnings
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+Optuna has evaluators for this, but importing any of them loads scikit-learn, which takes longer
+than the rest of the report.
+"""
+
+from bisect import bisect
+from collections.abc import Sequence
+from itertools import groupby
+from statistics import fmean
+from typing import Any
 
 from sweepyard.report.cells import last_value
 from sweepyard.runs.record import RunRecord, Trial
 from sweepyard.spec.sweep import Dimension
-
-if TYPE_CHECKING:
-    from optuna.distributions import BaseDistribution
 
 #: With fewer trials, the answer is noise.
 MIN_TRIALS = 8
@@ -45,48 +48,63 @@ def position(dimension: Dimension, value: Any) -> float | None:
 
 
 def importances(record: RunRecord) -> dict[str, float]:
-    """Shares that sum to 1, largest first; empty where there is too little to compare."""
+    """The share of the variance in the trials' ranks that each parameter explains, largest first.
+
+    Ranks, since one diverged trial would swamp the scores. The strongest parameter's effect is
+    removed before the next is measured, as a search makes parameters move together.
+    Empty where there is too little to compare.
+    """
     space, trials = searched(record), ranked(record)
-    if len(space) < 2 or len(trials) < MIN_TRIALS or len({last_value(t) for t in trials}) < 2:
+    if len(space) < 2 or len(trials) < MIN_TRIALS:
         return {}
-    import optuna
-
-    distributions = {name: _distribution(dimension) for name, dimension in space.items()}
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study()
-    optuna.logging.set_verbosity(verbosity)
-    rank, before = 0, None
-    for trial in trials:
-        # Equal scores share a rank, or the order of the trials would pass for an effect.
-        if (now := (trial.status, last_value(trial))) != before:
-            rank, before = rank + 1, now
-        if params := _params(space, trial):
-            study.add_trial(
-                optuna.trial.create_trial(params=params, distributions=distributions, value=rank)
-            )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # The default, the best tenth, is one or two trials of a small sweep.
-        best_share = max(0.1, min(0.35, 12 / len(trials)))
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=best_share)
-        found = optuna.importance.get_param_importances(study, evaluator=evaluator, normalize=False)
-    total = sum(found.values())
-    return {name: value / total for name, value in found.items()} if total > 0 else {}
+    residuals = _centred_ranks(trials)
+    total, freedom = sum(rank * rank for rank in residuals), len(trials) - 1
+    if not total:
+        return {}
+    groups = {name: _groups(name, dimension, trials) for name, dimension in space.items()}
+    shares = dict.fromkeys(space, 0.0)
+    while groups:
+        gains = {name: _gain(each, residuals, freedom) for name, each in groups.items()}
+        name = max(gains, key=lambda each: gains[each])
+        if gains[name] <= 0:
+            break
+        shares[name] = gains[name] / total
+        freedom -= len(groups[name]) - 1
+        for members in groups.pop(name):
+            effect = fmean(residuals[index] for index in members)
+            for index in members:
+                residuals[index] -= effect
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
 
-def _params(space: Mapping[str, Dimension], trial: Trial) -> dict[str, float] | None:
-    found = {name: position(each, trial.params.get(name)) for name, each in space.items()}
-    known = {name: value for name, value in found.items() if value is not None}
-    return known if len(known) == len(space) else None
+def _centred_ranks(trials: Sequence[Trial]) -> list[float]:
+    """Equal results share a rank, or the order of the trials would pass for an effect."""
+    ranks: list[float] = []
+    for _, tied in groupby(trials, key=lambda trial: (trial.status, last_value(trial))):
+        size = len(list(tied))
+        ranks += [len(ranks) + (size - len(trials)) / 2] * size
+    return ranks
 
 
-def _distribution(dimension: Dimension) -> "BaseDistribution":
-    from optuna import distributions
+def _groups(name: str, dimension: Dimension, trials: Sequence[Trial]) -> list[list[int]]:
+    """The trials' indices, by choice, or by stretches of a range that hold as many each."""
+    values = [position(dimension, trial.params.get(name)) for trial in trials]
+    known = sorted(value for value in values if value is not None)
+    stretches = min(10, max(3, round(len(trials) ** 0.5 * 0.8)))
+    if dimension.choices is None and len(set(known)) > stretches:
+        edges = [known[len(known) * part // stretches] for part in range(1, stretches)]
+        values = [None if value is None else bisect(edges, value) for value in values]
+    groups: dict[float | None, list[int]] = {}
+    for index, value in enumerate(values):
+        groups.setdefault(value, []).append(index)
+    return list(groups.values())
 
-    low, high = dimension.bounds
-    if dimension.choices is not None:
-        return distributions.CategoricalDistribution(range(len(dimension.choices)))
-    if dimension.type == "int":
-        return distributions.IntDistribution(int(low), int(high), log=dimension.log)
-    return distributions.FloatDistribution(low, high, log=dimension.log)
+
+def _gain(groups: Sequence[Sequence[int]], residuals: Sequence[float], freedom: int) -> float:
+    """The sum of squares between groups, less twice what chance would give (as Mallows' Cp)."""
+    used = len(groups) - 1
+    if not 0 < used < freedom:
+        return 0.0
+    between = sum(sum(residuals[index] for index in each) ** 2 / len(each) for each in groups)
+    within = sum(residual * residual for residual in residuals) - between
+    return between - 2 * used * within / (freedom - used)

@@ -14,6 +14,7 @@ from sweepyard.sizing.wording import count, duration
 MAX_HEIGHT = 300
 #: With more bars, each is too small to point at.
 MAX_TOOLTIPS = 400
+_STAND_OUT = ("best", "bad")
 _LEGEND = {
     "best": "best",
     "good": "completed",
@@ -44,10 +45,13 @@ def timeline(record: RunRecord) -> Chart | None:
     plot = Plot(svg.time_axis(end - origin), Axis(lanes, 0), height)
     gap = 0.12 if height / lanes > 4 else 0.0
     sliver = (end - origin) / 800  # keeps neighbours in one lane apart
-    for span in spans:
+    for span in sorted(spans, key=lambda each: each.style in _STAND_OUT):
+        # However many lanes there are, these stay large enough to see.
+        inset = min(gap, 0.5 - 2 * lanes / height) if span.style in _STAND_OUT else gap
+        start = span.start - origin
         plot.box(
-            (span.start - origin, span.end - origin - sliver),
-            (span.lane + gap, span.lane + span.lanes - gap),
+            (start, max(span.end - origin - sliver, start + 3 * sliver)),
+            (span.lane + inset, span.lane + span.lanes - inset),
             span.style,
             span.title if len(spans) <= MAX_TOOLTIPS else "",
         )

@@ -61,7 +61,7 @@ def cards(record: RunRecord, bakeoff: Bakeoff | None) -> list[Card]:
     if not record.jobs:
         return []
     if bakeoff:
-        return [*_race(bakeoff), _spend(record), *_bakeoff_change(bakeoff)]
+        return [*_race(bakeoff), _spend(record), _bakeoff_change(bakeoff)]
     return [_best(record), _decision(record), _spend(record), _change(record)]
 
 
@@ -85,7 +85,7 @@ def _decision(record: RunRecord) -> Card:
         )
     if record.kind == "sweep":
         return Card("Decision", "Not registered", "A sweep only explores; retrain to register.")
-    return Card("Decision", "Not registered", "The run did not get that far.")
+    return Card("Decision", "Not registered", "The run did not reach the registry.")
 
 
 def _spend(record: RunRecord) -> Card:
@@ -121,8 +121,12 @@ def _change(record: RunRecord) -> Card:
         return Card("The change to make", "A larger instance", advice.summary, "wait", code=code)
     if advice.savings:
         saving = advice.savings[0]
-        value = f"{saving.share:.0%} less"
-        detail = f"{saving.title}: an estimated {wording.saving_size(saving)}."
+        if saving.usd is None:
+            unit = "per hour" if saving.kind == "instance_type" else "instance time"
+            value, detail = f"{saving.share:.0%} less {unit}", f"{saving.title}. An estimate."
+        else:
+            value = f"{usd(saving.usd)} less"
+            detail = f"{saving.title}, for an estimated {saving.share:.0%} off."
         return Card(label, value, detail, "good", code=code)
     verdict, _, detail = advice.summary.partition(": ")
     if verdict in ("Keep what you have", "Not enough evidence"):
@@ -142,10 +146,10 @@ def _race(bakeoff: Bakeoff) -> list[Card]:
     return cards
 
 
-def _bakeoff_change(bakeoff: Bakeoff) -> list[Card]:
+def _bakeoff_change(bakeoff: Bakeoff) -> Card:
+    label = "The change to make"
     if bakeoff.winner is None:
-        return []
-    code = wording.change_lines(bakeoff.changes)
-    if not code:
-        return [Card("The change to make", "Keep what you have")]
-    return [Card("The change to make", "Switch", f"To {bakeoff.winner.label}.", "good", code=code)]
+        return Card(label, "None", "No variant won.")
+    if code := wording.change_lines(bakeoff.changes):
+        return Card(label, "Switch", f"To {bakeoff.winner.label}.", "good", code=code)
+    return Card(label, "Keep what you have", "No variant did clearly better.")

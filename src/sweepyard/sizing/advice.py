@@ -70,6 +70,7 @@ def need_of(
     memory = max(used * HEADROOM, used + SPARE_MEMORY_GIB)
     if "out_of_memory" in found:
         memory = max(memory, current.memory_gib * HEADROOM)
+        vcpus = max(vcpus, current.vcpus)  # it may have died before the real work began
     elif used < FULL * current.memory_gib:
         memory = min(memory, current.memory_gib)
 
@@ -143,6 +144,12 @@ def cheaper_by(catalog: Catalog, current: Instance, other: Instance) -> float | 
 
 def volume_for(disk_gib: float) -> int:
     return max(1, math.ceil(disk_gib * DISK_HEADROOM / VOLUME_STEP_GIB)) * VOLUME_STEP_GIB
+
+
+def volume_on(instance_type: str, volume_gib: int) -> int:
+    """The volume to ask for there: a type with a fixed disk cannot give a larger one."""
+    instance = Catalog({}).instance(instance_type)
+    return min(volume_gib, instance.nvme_gb) if instance and instance.nvme_gb else volume_gib
 
 
 def roomier_type(catalog: Catalog, instance_type: str) -> str | None:

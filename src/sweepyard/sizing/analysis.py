@@ -27,7 +27,7 @@ def analyze_run(run: "RunContext") -> Utilization:
     result.worker_cost = worker_cost(record)
     if record.bakeoff is not None:
         _defer_to(Bakeoff.model_validate(record.bakeoff), result, run)
-    elif loads and (instance := catalog.instance(setup.instance_type)):
+    elif record.leaderboard and loads and (instance := catalog.instance(setup.instance_type)):
         work = _work(record, loads, [host for hosts in usage.values() for host in hosts])
         if saving := sharing_saving(run.pipeline, instance, work):
             result.savings.append(saving)
@@ -63,6 +63,7 @@ def _load(job: Job, ref: JobRef, hosts: Sequence[HostUsage], billed: bool) -> Jo
         startup_s=max(0.0, (job.training_at or ref.started_at) - ref.started_at),
         cost_usd=job.cost_usd,
         hosts=hosts,
+        failed=job.state == "failed",
         # A local job ran out of this machine's memory, not the instance's.
         out_of_memory=billed and job.cause == "memory",
     )

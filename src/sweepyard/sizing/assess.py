@@ -12,6 +12,7 @@ from sweepyard.sizing.wording import amount, rate
 
 #: EBS costs so little beside an instance that a smaller surplus is not worth an edit.
 SURPLUS_VOLUME_GIB = 100
+_CRAMPED = ("out_of_memory", "memory_near_limit", "disk_near_limit")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ def assess(jobs: Sequence[JobLoad], setup: Setup, catalog: Catalog) -> Utilizati
         result.summary = f"Not enough evidence: the size of {setup.instance_type} is not known."
         return result
     result.findings = find_bottlenecks(own, current, setup.billed)
-    if gap := _missing_evidence(jobs, current, setup.billed):
+    # A job that broke may not have reached its peak, unless reaching it is what broke it.
+    cramped = any(finding.kind in _CRAMPED for finding in result.findings)
+    if gap := _missing_evidence(jobs, current, setup.billed, trust_failed=cramped):
         result.summary = f"Not enough evidence: {gap}."
         if any(job.out_of_memory for job in own):
             _advise_more_memory(result, current, catalog)
@@ -74,11 +77,17 @@ def _resources(jobs: Sequence[JobLoad], instance: Instance | None, volume: int) 
     ]
 
 
-def _missing_evidence(jobs: Sequence[JobLoad], current: Instance, billed: bool) -> str | None:
+def _missing_evidence(
+    jobs: Sequence[JobLoad], current: Instance, billed: bool, trust_failed: bool
+) -> str | None:
     if not jobs:
         return "no job ran"
+    subject = "the job" if len(jobs) == 1 else "every job"
+    if not trust_failed:
+        jobs = [job for job in jobs if not job.failed]
+        if not jobs:
+            return f"{subject} failed, perhaps before its load had peaked"
     if not any(job.measured for job in jobs):
-        subject = "the job" if len(jobs) == 1 else "every job"
         if not billed:
             return f"{subject} ended too soon to be measured"
         if max(job.duration_s - job.startup_s for job in jobs) < (MIN_POINTS + 1) * 60:
@@ -149,6 +158,8 @@ def _advise(
 def _advise_volume(
     result: Utilization, disk_gib: float | None, volume: int, current: Instance, chosen: Instance
 ) -> None:
+    if (allowed := advice.volume_on(chosen.type, volume)) < volume and chosen != current:
+        result.changes.append(_set("volume_gib", allowed))
     if chosen.nvme_gb or disk_gib is None:
         return
     advised = advice.volume_for(disk_gib)

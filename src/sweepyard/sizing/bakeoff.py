@@ -105,12 +105,11 @@ def _stage(run: RunContext, pipeline: Pipeline) -> Staged:
     run.check_stop()
     varied = copy.copy(run)  # writes to the same record
     varied.pipeline = pipeline
-    run.record.staged = stage(pipeline, run.target, run.sources)
+    staged = run.record.staged = stage(pipeline, run.target, run.sources)
     run.save_header()
-    for warning in run.record.staged.warnings:
+    for warning in staged.warnings:
         run.warn(warning)
-    fsx.prepare(varied)
-    return run.record.staged
+    return fsx.mounted(varied, staged)
 
 
 def _announce(run: RunContext, step: str) -> None:

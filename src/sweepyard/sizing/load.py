@@ -29,6 +29,7 @@ class JobLoad:
     startup_s: float  # billed before the script started
     cost_usd: float
     hosts: Sequence[HostUsage] = ()
+    failed: bool = False
     out_of_memory: bool = False
 
     @property

@@ -121,8 +121,8 @@ def _find(name: str, aws: Aws, backend: SageMakerBackend) -> tuple[list[str], li
 
 
 def _describe(reply: Mapping[str, Any], catalog: Catalog, now: float) -> _Described:
-    status, config = job_status(reply), reply["ResourceConfig"]
-    groups = _groups(reply)
+    status, config = job_status(reply), reply.get("ResourceConfig", {})
+    groups = _groups(config)
     instance_type = " + ".join(dict.fromkeys(kind for kind, _ in groups))
     hosts, volume = sum(number for _, number in groups), config.get("VolumeSizeInGB", 0)
     start = status.started_at or status.ended_at or now
@@ -138,20 +138,20 @@ def _describe(reply: Mapping[str, Any], catalog: Catalog, now: float) -> _Descri
         duration_s=end - start,
         startup_s=max(0.0, (status.training_at or start) - start),
         cost_usd=billable_s / 3600 * hourly,
+        failed=status.state == "failed",
         out_of_memory=status.cause == "memory",
     )
     ref = JobRef(status.name, instance_type, hosts, volume, start, end) if end > start else None
     return _Described(load, status, billable_s, all(price for price, _ in prices), ref)
 
 
-def _groups(reply: Mapping[str, Any]) -> list[tuple[str, int]]:
+def _groups(config: Mapping[str, Any]) -> list[tuple[str, int]]:
     """The types and counts that were billed, however the request named them."""
-    config = reply["ResourceConfig"]
     if groups := config.get("InstanceGroups"):
         return [(group["InstanceType"], group["InstanceCount"]) for group in groups]
     kind = config.get("SelectedInstanceType") or config.get("InstanceType")
     number = config.get("SelectedInstanceCount") or config.get("InstanceCount")
-    return [(kind or "a type yet to be chosen", number or 1)]
+    return [(kind or "an unnamed type", number or 1)]
 
 
 def _analyze(job: _Described, load: JobLoad, catalog: Catalog) -> JobAnalysis:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from sweepyard.runs.record import RunRecord
+from sweepyard.sizing.advice import volume_on
 from sweepyard.sizing.results import Bakeoff, Change, Variant
 from sweepyard.sizing.wording import count, duration, usd
 
@@ -37,7 +38,7 @@ def standings(record: RunRecord) -> Bakeoff:
     current = _current(record)
     incumbent = next((variant for variant in finished if variant.key == current.key), None)
     close = winner is not None and incumbent is not None and _too_close(winner, incumbent)
-    bakeoff.changes = [] if winner is None or close else _changes(current, winner)
+    bakeoff.changes = [] if winner is None or close else _changes(record, winner)
     bakeoff.verdict = [
         *_outcome(bakeoff, finished, incumbent, close),
         *(line for ladder in ladders for line in _scaling(ladder, named=len(ladders) > 1)),
@@ -97,12 +98,18 @@ def _too_close(winner: Variant, incumbent: Variant) -> bool:
     return cheap and _seconds(winner) >= _seconds(incumbent) * (1 - NOISE)
 
 
-def _changes(current: Variant, winner: Variant) -> list[Change]:
-    keys = [("training", "instance_type"), ("training", "instance_count"), ("data", "input_mode")]
+def _changes(record: RunRecord, winner: Variant) -> list[Change]:
+    volume = record.pipeline["training"]["volume_gib"]
+    wanted: list[tuple[str, str, int | str]] = [
+        ("training", "instance_type", winner.instance_type),
+        ("training", "instance_count", winner.instance_count),
+        ("training", "volume_gib", volume_on(winner.instance_type, volume)),
+        ("data", "input_mode", winner.input_mode),
+    ]
     return [
-        Change(section=section, key=key, value=getattr(winner, key))
-        for section, key in keys
-        if getattr(winner, key) != getattr(current, key)
+        Change(section=section, key=key, value=value)
+        for section, key, value in wanted
+        if value != record.pipeline[section][key]
     ]
 
 

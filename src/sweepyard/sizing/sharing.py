@@ -49,7 +49,7 @@ def sharing_saving(pipeline: Pipeline, instance: Instance, work: Work) -> Saving
     if len(work.trials_s) < 2 or not work.instance_s or not _could_share(pipeline):
         return None
     at_once = min(pipeline.sweep.max_parallel, len(work.trials_s))
-    most = min(at_once, _trials_that_fit(work.usage, instance))
+    most = min(at_once, trials_that_fit(work.usage, instance))
     if work.cost_usd is None:
         # Local seconds say nothing about start-up on AWS, so only the load can count.
         used = {n: math.ceil(at_once / n) / at_once * _slowdown(n) for n in range(1, most + 1)}
@@ -93,7 +93,7 @@ def _could_share(pipeline: Pipeline) -> bool:
     )
 
 
-def _trials_that_fit(usage: Sequence[HostUsage], instance: Instance) -> int:
+def trials_that_fit(usage: Sequence[HostUsage], instance: Instance) -> int:
     """By the hungriest trial: its usual CPU and GPU load, and its peak memory."""
     measured = [host for host in usage if len(host.vcpus) >= MIN_POINTS and host.memory_gib]
     if not measured:

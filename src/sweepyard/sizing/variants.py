@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from itertools import product
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, Field, PositiveInt, ValidationError, model_validator
 
 from sweepyard.errors import ConfigError
 from sweepyard.runs.history import recall
 from sweepyard.runs.journal import Journal
 from sweepyard.runs.paths import RunPaths, check_run_id
+from sweepyard.sizing.advice import volume_on
 from sweepyard.sizing.results import Bakeoff, Utilization, Variant
-from sweepyard.spec.base import Section
 from sweepyard.spec.data import InputMode
 from sweepyard.spec.pipeline import Pipeline
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 MAX_VARIANTS = 64
 
 
-class Choices(Section):
+class Choices(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """Every combination is run. An empty list stands for the pipeline's own value."""
 
     instance_types: list[str] = []
@@ -100,6 +100,7 @@ def as_variant(pipeline: Pipeline, variant: Variant) -> Pipeline:
     document["training"] |= {
         "instance_type": variant.instance_type,
         "instance_count": variant.instance_count,
+        "volume_gib": volume_on(variant.instance_type, pipeline.training.volume_gib),
         "fallback_instance_types": [],
         "keep_alive_s": 0,
     }

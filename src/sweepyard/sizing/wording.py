@@ -48,7 +48,7 @@ def duration(seconds: float) -> str:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
     if not hours:
-        return f"{seconds / 60:.1f}".removesuffix(".0") + " min"
+        return f"{seconds / 60:.1f} min" if seconds < 597 else f"{minutes} min"
     return f"{hours:,} h {minutes} min" if minutes else f"{hours:,} h"
 
 
