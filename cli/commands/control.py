@@ -14,7 +14,7 @@ def register(app: typer.Typer) -> None:
 
 
 def stop(
-    run: Annotated[str, typer.Argument(help="The run's id.", show_default=False)],
+    run: common.RunArgument,
     target: common.FoundTarget = None,
     pipeline: common.PipelineOption = None,
     stack: common.Stack = None,
@@ -60,7 +60,7 @@ def reap(
     out = common.console(as_json)
     for run in reaped:
         if run.error:
-            out.print(f"Could not stop {run.run_id}: {run.error}")
+            out.print(common.plain(f"Could not stop {run.run_id}: {run.error}"))
             continue
         verb = "Would stop" if dry_run else "Stopped"
         out.print(f"{verb} {run.run_id}, silent for {run.silent_s / 60:.0f} minutes.")

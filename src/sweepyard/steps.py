@@ -35,13 +35,18 @@ def check(pipeline: Pipeline, target: Target) -> list[str]:
     return list(make_plan(pipeline, target, check=target.name == "aws").warnings)
 
 
+def skip(run: RunContext, reason: str) -> None:
+    """End a run that has started no job."""
+    end_run(run, "skipped", reason)
+
+
 def skip_if_unchanged(run: RunContext) -> bool:
     """End the run at no cost if its data, code and settings are the last good run's."""
     last = recall(run.target.store, run.pipeline.name, "last-good")
     same = last.get("fingerprint") == fingerprint(run.pipeline, run.record.identity)
     if run.finished or run.record.jobs or not same:
         return False
-    end_run(run, "skipped", f"Data, code and settings are unchanged since run {last['run_id']}.")
+    skip(run, f"Data, code and settings are unchanged since run {last['run_id']}.")
     return True
 
 
@@ -63,8 +68,9 @@ def stage(run: RunContext) -> None:
     from sweepyard.data import fsx
     from sweepyard.data.stage import stage as stage_all
 
-    run.record.staged = stage_all(run.pipeline, run.target, run.sources)
-    run.save_header()
+    if run.record.staged is None:  # a resumed run goes on with what its jobs were given
+        run.record.staged = stage_all(run.pipeline, run.target, run.sources)
+        run.save_header()
     for warning in run.record.staged.warnings:
         run.warn(warning)
     fsx.prepare(run)

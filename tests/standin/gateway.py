@@ -146,6 +146,7 @@ class Gateway:
                 return json_reply({"now": aws.clock.now()})
             case "ledger":
                 summary = aws.ledger.summary(details="details" in query)
+                summary["logs"] = aws.logs.reads()
                 bugs = [repr(error) for error in aws.errors]
                 return json_reply({**summary, "log_reads": aws.logs.reads(), "bugs": bugs})
         return json_reply({"message": "No such control path."}, 404)

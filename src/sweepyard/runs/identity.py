@@ -4,15 +4,17 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sweepyard.data.code import code_versions
+from sweepyard.data.code import code_changes, code_versions
 from sweepyard.errors import ConfigError
 from sweepyard.runs.paths import digest
 from sweepyard.runs.record import RunRecord
 from sweepyard.spec.pipeline import Pipeline
+from sweepyard.store import Store
 
 if TYPE_CHECKING:
     from sweepyard.data.sources import Sources
 
+_CODE = "the code"
 #: With another value, earlier trials could not be compared with later ones.
 _TRAINING_KEYS = (
     "algorithm",
@@ -41,26 +43,38 @@ def identity_of(pipeline: Pipeline, sources: "Sources") -> dict[str, str]:
     training = pipeline.training.model_dump(mode="json", exclude_defaults=True)
     parts: dict[str, Any] = {
         "name": pipeline.name,
+        "data.channels": sorted(sources.channels),
         "sweep.reuse_instances": pipeline.sweep.packed,
         **{f"sweep.{key}": sweep.get(key) for key in ("objective", "space", "search")},
         **{f"training.{key}": training.get(key) for key in _TRAINING_KEYS},
-        **{f"the {name} code": version for name, version in code_versions(pipeline).items()},
-        **{f"the data of channel {n}": source.version for n, source in sources.channels.items()},
+        "the held-out data": sources.held_out and sources.held_out.version,
+        _CODE: code_versions(pipeline),
     }
-    if script := pipeline.training.entry_point:
-        parts["training.entry_point"] = Path(script).name
-    if sources.held_out:
-        parts["the held-out data"] = sources.held_out.version
+    for name, source in sources.channels.items():
+        channel = pipeline.data.channels[name]
+        parts[f"the data of channel {name}"] = source.version
+        parts[f"how channel {name} is given to jobs"] = [
+            pipeline.data.mode_of(name),
+            channel.sharded,
+            channel.shuffle_seed,
+            channel.content_type,
+        ]
     return {name: _digest(value) for name, value in parts.items()}
 
 
-def refuse_changes(record: RunRecord, identity: dict[str, str]) -> None:
-    names = sorted(record.identity.keys() | identity.keys())
-    if changed := [name for name in names if record.identity.get(name) != identity.get(name)]:
+def refuse_changes(
+    record: RunRecord, identity: dict[str, str], pipeline: Pipeline, store: Store
+) -> None:
+    changed = [name for name, value in identity.items() if record.identity.get(name) != value]
+    if _CODE in changed and record.staged:
+        changed.remove(_CODE)
+        if files := code_changes(store, pipeline, record.staged):
+            changed.append(f"{_CODE}: {', '.join(files[:10])}")
+    if changed:
         live = any(job.live for job in record.jobs.values())
         raise ConfigError(
-            f"Run {record.run_id} cannot be resumed, because {', '.join(changed)} changed since "
-            "it began. Undo the change, or start a new run with another --run-id."
+            f"Run {record.run_id} cannot be resumed, because this has changed since it began: "
+            f"{'; '.join(changed)}. Undo the change, or start a new run with another --run-id."
             + (f" Its jobs are still live; `sweepyard stop {record.run_id}` ends them." * live)
         )
 

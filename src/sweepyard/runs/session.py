@@ -22,6 +22,7 @@ from sweepyard.runs.paths import ACTIVE, RunPaths, check_run_id, job_prefix, new
 from sweepyard.runs.record import RunKind, RunRecord, RunStatus
 from sweepyard.search.controller import reopen_stopped, wind_down
 from sweepyard.search.stopping import request_stop
+from sweepyard.sizing.analysis import analyze_run
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.spec.sweep import Sweep
 from sweepyard.target import Target
@@ -90,7 +91,7 @@ def _begin(
         )
     # A run that has started no job, such as a rejected one, may go on with mended inputs.
     if record.jobs:
-        refuse_changes(record, identity)
+        refuse_changes(record, identity, pipeline, target.store)
     if record.status == "completed" and not _asks_for_more(record, pipeline.sweep):
         return run
     if earlier_stop:
@@ -99,9 +100,9 @@ def _begin(
         reopen_stopped(run)
     if not record.jobs:
         record.validation = record.staged = None
-        record.warnings = []
+        record.identity, record.warnings = identity, []
     record.status, record.reason, record.ended_at = "running", None, None
-    record.identity, record.pipeline = identity, recorded(pipeline)
+    record.pipeline = recorded(pipeline)
     record.budget_reached = False
     target.store.put(ACTIVE + record.run_id, b"")
     run.save_header()
@@ -148,6 +149,8 @@ def _fail(run: RunContext, error: Exception) -> None:
     try:
         if ours and not isinstance(error, Unavailable):
             wind_down(run, "The run failed.")
+            if run.record.trials:  # advice matters most after running out of memory
+                run.record.utilization = analyze_run(run)
         end_run(run, status, str(error) if ours else f"{type(error).__name__}: {error}")
     except (SweepyardError, OSError) as second:
         # The first error is the one to report. The run stays listed for the reaper.
