@@ -13,7 +13,7 @@ from rich.text import Text
 
 from sweepyard.cli import commands
 from sweepyard.cli.common import console, invocation, plain, print_json
-from sweepyard.errors import ConfigError, SweepyardError
+from sweepyard.errors import ConfigError, RunStopped, SweepyardError
 
 _GROUPS = {
     "Start": ("demo", "init"),
@@ -102,10 +102,12 @@ def _dispatch(arguments: list[str]) -> int:
     except ConfigError as error:
         file = invocation.file
         return _fail(file.locate(str(error)) if file else str(error), error.exit_status)
+    except RunStopped as error:
+        return _fail(str(error), error.exit_status, label="")
     except SweepyardError as error:
         return _fail(str(error), error.exit_status)
     except (KeyboardInterrupt, typer.Abort):
-        return _fail("Interrupted.", 1)
+        return _fail("Interrupted.", 1, label="")
     except BrokenPipeError:  # as in `sweepyard logs RUN | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
@@ -116,9 +118,9 @@ def _dispatch(arguments: list[str]) -> int:
     return 0
 
 
-def _fail(message: str, status: int) -> int:
+def _fail(message: str, status: int, label: str = "Error:") -> int:
     gap = "\n" if "\n" in message and status == ConfigError.exit_status else " "
-    console(as_json=True).print(Text.assemble(("Error:", "bold red"), gap, plain(message)))
+    console(as_json=True).print(Text.assemble((label and label + gap, "bold red"), plain(message)))
     _print_error_json(message, status)
     return status
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from time import monotonic
 
 from rich.console import Console, Group, RenderableType
+from rich.constrain import Constrain
 from rich.filesize import decimal
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -53,9 +54,10 @@ class Display(Observer):
         self._drawn = 0.0
 
     def __rich__(self) -> RenderableType:
-        elapsed = common.duration(int(monotonic() - self._began))
+        elapsed = common.duration(monotonic() - self._began)
         self._spinner.text = Text.assemble((self._title, "bold"), (f"  {elapsed}", "dim"))
-        return Group(self._spinner, *self._body)
+        # With room for the `^C` that a terminal echoes; if that wrapped, a line would stay behind.
+        return Constrain(Group(self._spinner, *self._body), self.out.width - 3)
 
     def step(self, name: str, record: RunRecord) -> None:
         if self.record is None and record.kind != "bakeoff":
@@ -84,6 +86,7 @@ class Display(Observer):
             line.append(f" {self._metric}={score_text(trial.objective):<8}", "bold")
         if trial.params:
             line.append(f" {params_text(trial.params)}", "dim")
+        line.rstrip()
         if trial.status == "failed":
             line.append(f"\n    {last_line(trial.reason)}", "red")
         self._say(line)

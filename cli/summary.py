@@ -19,6 +19,7 @@ from sweepyard.runs.record import RunRecord
 _LEADERS = 10
 _FAILURES = 3
 _PARAMS = 5
+_LABEL = 8
 
 
 def print_results(out: Console, record: RunRecord) -> None:
@@ -56,18 +57,22 @@ def print_outcome(out: Console, record: RunRecord) -> None:
         _fact(out, "Model", f"{plain(model.group)} version {model.version}, {model.approval}")
         _fact(out, "", plain(model.reason))
     if record.report:
-        _fact(out, "Report", plain(record.report))
+        _fact(out, "Report", plain(record.report), wrap=False)
 
 
-def _fact(out: Console, label: str, *parts: str | tuple[str, str]) -> None:
-    out.print(Text.assemble((f"{label:<8}", "bold"), *parts))
+def _fact(out: Console, label: str, *parts: str | tuple[str, str], wrap: bool = True) -> None:
+    text = Text.assemble(*parts)
+    for line in text.wrap(out, out.width - _LABEL) if wrap else [text]:
+        line.rstrip()
+        out.print(Text.assemble((label.ljust(_LABEL), "bold"), line), soft_wrap=True)
+        label = ""
 
 
 def _cost(record: RunRecord) -> str:
     text = common.usd(record.cost_usd)
     if record.target == "local":
         types = ", ".join(sorted({job.instance_type for job in record.jobs.values()}))
-        text += f" (estimate for these seconds on {plain(types)}; nothing was billed)"
+        text += f" (estimate, as if on {plain(types)}; nothing was billed)"
     if any(job.usd_per_hour is None for job in record.jobs.values()):
         text += ", without the jobs whose instance has no known price"
     if any(job.live for job in record.jobs.values()):
@@ -98,10 +103,10 @@ def _leaderboard(out: Console, record: RunRecord) -> None:
 
 
 def _bakeoff(out: Console, record: RunRecord) -> None:
-    from sweepyard.sizing.results import Bakeoff
+    from sweepyard.sizing.ranking import standings
     from sweepyard.sizing.wording import bakeoff_table
 
-    bakeoff = Bakeoff.model_validate(record.bakeoff)
+    bakeoff = standings(record)
     headers, rows = bakeoff_table(bakeoff)
     common.heading(out, "Bake-off")
     grid = common.table(*headers)

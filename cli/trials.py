@@ -21,6 +21,7 @@ STYLES = {
     "stopped": "yellow",
 }
 _RUNNING_SHOWN = 8
+_SPARK = 10
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -57,14 +58,15 @@ def running_rows(record: RunRecord) -> Table:
     for trial in trials[:_RUNNING_SHOWN]:
         job = record.jobs.get(trial.job_name or "")
         state = "waiting" if trial.waiting or not job else job.state
-        values = [value for _, value in trial.curve[-12:] if value is not None]
+        points = trial.curve[:: -(len(trial.curve) // _SPARK + 1)][::-1]  # ends with the latest
+        values = [value for _, value in points if value is not None]
         line = Text(no_wrap=True, overflow="ellipsis")
         line.append(
             f"  trial {trial.number:<3}" if trial.role == "sweep" else f"  {one_line(trial.key)}"
         )
         line.append(f" {'starting' if state in ('noted', 'pending') else state:<9}", "cyan")
         if values:
-            line.append(f" {_sparkline(values):<12} {score_text(values[-1]):<8}")
+            line.append(f" {_sparkline(values):<{_SPARK}} {score_text(values[-1]):<8}")
         grid.add_row(line.append(f" {params_text(trial.params)}", "dim"))
     if len(trials) > _RUNNING_SHOWN:
         grid.add_row(Text(f"  and {len(trials) - _RUNNING_SHOWN:,} more", "dim"))

@@ -7,7 +7,7 @@ from support.commands import invoke
 SCRIPT = """\
 import argparse, os, pathlib, sys, time
 parser = argparse.ArgumentParser()
-parser.add_argument("--x", type=int)
+parser.add_argument("-x", type=int)
 parser.add_argument("--wait_for")
 args = parser.parse_args()
 print(f"x is {args.x} \\x1b[2J[bold]", flush=True)

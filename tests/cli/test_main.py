@@ -54,7 +54,7 @@ def test_every_command_and_option_has_help_and_shares_the_common_options():
     for command in leaves(typer.main.get_command(build_app())):
         names = {name for parameter in command.params for name in parameter.opts}
         assert command.help, command.name
-        assert [p.name for p in command.params if not p.help] == [], command.name
+        assert [p.name for p in command.params if not (p.help or p.hidden)] == [], command.name
         assert "--json" in names or command.name == "serve", command.name
         assert "--set" in names or "file" not in names, command.name
 
@@ -108,13 +108,14 @@ def test_errors_become_exit_statuses(cli, monkeypatch, error, status, message):
     failing(monkeypatch, lambda: throw(error))
     outcome = cli("runs", "--json")
     assert (outcome.status, outcome.json) == (status, {"error": message, "exit_status": status})
-    assert outcome.err == f"a library's chatter\nError: {message}\n"
+    assert outcome.err.replace("Error: ", "") == f"a library's chatter\n{message}\n"
 
 
 def test_sigterm_is_an_interrupt(cli, monkeypatch):
     before = signal.getsignal(signal.SIGTERM)
     failing(monkeypatch, lambda: os.kill(os.getpid(), signal.SIGTERM))
-    assert cli("runs").err == "Error: Interrupted.\n"
+    outcome = cli("runs")
+    assert (outcome.status, outcome.err) == (1, "Interrupted.\n")
     assert signal.getsignal(signal.SIGTERM) is before
 
 

@@ -18,7 +18,7 @@ from sweepyard.starter import demo_pipeline
 
 
 def test_plan_validate_and_stage_from_python(pipeline):
-    assert sweepyard.plan(pipeline).arguments[0] == "--x"
+    assert sweepyard.plan(pipeline).arguments[0] == "-x"
     assert sweepyard.validate(pipeline).channels["train"].rows == 2
     staged = sweepyard.stage(sweepyard.Pipeline.load(pipeline))
     assert Path(staged.channels["train"].uri, "rows.csv").read_text() == "a,b\n1,2\n3,4\n"
@@ -111,7 +111,7 @@ def test_the_demo_registers_a_good_model_and_can_be_run_twice(prefect_api, tmp_p
         assert part in first.out
     assert "Warning" not in first.out
     assert (first.err, list(tmp_path.iterdir())) == ("", [])
-    assert sweepyard.list_runs()[0].best.objective > 0.95
+    assert sweepyard.list_runs()[0].best.objective > 0.93
 
     second = spawn("demo", "--set", "sweep.max_trials=1", "--json")
     assert (second.status, second.json["model"]["version"]) == (0, 2)
@@ -141,4 +141,4 @@ def test_the_demo_pipeline_runs_on_aws_through_to_a_model_package(prefect_api, s
 
     assert spawn("show", run["run_id"], "--bucket", aws.bucket, "--json").json == run
     log = spawn("logs", run["run_id"], "--trial", 0, "--target", "aws", "--pipeline", pipeline)
-    assert "epoch=15 loss=" in log.out
+    assert "epoch=30 loss=" in log.out

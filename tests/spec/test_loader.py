@@ -322,8 +322,8 @@ def test_overrides_from_python_keep_their_types(load):
 
 def test_a_later_error_gets_the_line_of_the_key_that_it_names(load):
     load(training("volume_gib: 2"))
-    assert PipelineFile(Path("p.yaml")).locate("training.volume_gib is small\nSee data.csv") == (
-        "p.yaml:4: training.volume_gib is small\nSee data.csv"
+    assert PipelineFile(Path("p.yaml")).locate("training.volume_gib is small\nSee training.py") == (
+        "p.yaml:4: training.volume_gib is small\nSee training.py"
     )
 
 

@@ -11,6 +11,7 @@ from sweepyard.spec.diagnosis import Diagnosis
 from sweepyard.spec.overrides import Overrides, apply_overrides
 from sweepyard.spec.parser import Parser, read_text
 from sweepyard.spec.pipeline import FIXED_AND_SEARCHED, Pipeline
+from sweepyard.spec.shape import annotation_at
 from sweepyard.spec.training import find_script
 from sweepyard.spec.tree import Key, Node, Place, Problem, clip, closest, refusal
 
@@ -44,11 +45,12 @@ class PipelineFile:
 
     def locate(self, message: str) -> str:
         """Put the file and line before each line of `message` that names a key."""
-        sections = "|".join(Pipeline.model_fields)
         lines = []
         for line in message.split("\n"):
-            named = re.search(rf"(?<![\w./-])(?:{sections})(?:\.[\w-]+)+", line)
-            node = self._root.nearest(tuple(named[0].split("."))) if named else self._root
+            dotted = re.findall(r"(?<![\w./-])\w+(?:\.[\w-]+)+", line)
+            keys = (tuple(words.split(".")) for words in dotted)
+            key = next((key for key in keys if annotation_at(Pipeline, key[:2]) is not Any), ())
+            node = self._root.nearest(key)
             lines.append(line if node is self._root else f"{node.place}: {line}")
         return "\n".join(lines)
 

@@ -104,8 +104,9 @@ def _put(root: Node, key: Key, value: Node) -> None:
             node.value, node.text = {"source": Node(node.value, node.place)}, None
         elif not isinstance(node.value, dict | list):
             raise ConfigError(f"{dotted(key[:depth])} is one value and has no keys; set it itself")
+        children: Any = node.value
         if depth == len(key) - 1:
-            node.value[step] = value
+            children[step] = value
         elif node.child(step) is None:
-            node.value[step] = Node(None, value.place)
-        node = node.value[step]
+            children[step] = Node(None, value.place)
+        node = children[step]

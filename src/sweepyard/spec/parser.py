@@ -1,7 +1,6 @@
 """YAML 1.2 text to a tree, within limits that are checked while it is read."""
 
 import codecs
-import copy
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -206,7 +205,7 @@ class Parser:
             fix = "define it above and outside this value, or put the text in quotes"
             self._refuse(place, key, f"the alias *{clip(name)} has no anchor; {fix}")
         self._count(place, key, anchor.values, anchor.characters, anchor.depth)
-        return copy.deepcopy(anchor.node)
+        return anchor.node.copy()
 
     def _count(self, place: Place, key: Key, values: int, characters: int, depth: int) -> None:
         self._values += values

@@ -22,7 +22,7 @@ data:
 training:
   entry_point: train.py
   framework: sklearn
-  hyperparameters: {epochs: 15}
+  hyperparameters: {epochs: 30}
   instance_type: ml.m5.xlarge
   max_runtime_s: 600
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import MaxAbsScaler
 
 def main():
     parser = argparse.ArgumentParser()
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--lr", type=float, default=0.001)
     parser.add_argument("--hidden", type=int, default=64)
     parser.add_argument("--activation", default="relu")
