@@ -116,7 +116,7 @@ def script_command(
         if entry_point.endswith(".py"):
             return [*python, "./" * entry_point.startswith("-") + entry_point, *words]
     os.chmod(os.path.join(code_dir, entry_point), 0o755)
-    return ["/bin/sh", "-c", shlex.join([f"./{entry_point}", *words])]
+    return ["/bin/sh", "-c", " ".join(map(shlex.quote, [f"./{entry_point}", *words]))]
 
 
 def host_names(count: int) -> list[str]:

@@ -99,7 +99,10 @@ def _gather(hosts: cluster.Cluster) -> list[socket.socket]:
     """A connection from each other host, over the chief's port before the chief starts."""
     shared_machine = cluster.PORTS_VARIABLE in os.environ
     address, port = hosts.leader
-    with socket.create_server((address if shared_machine else "", port)) as listener:
+    with socket.socket() as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((address if shared_machine else "", port))
+        listener.listen()
         listener.settimeout(_JOIN_TIMEOUT_S)
         return [listener.accept()[0] for _ in hosts.addresses[1:]]
 

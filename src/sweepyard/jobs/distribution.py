@@ -78,9 +78,7 @@ def support_files(
     settings: list[tuple[str, Any]] = list(training.hyperparameters.items())
     for key, dimension in (space or {}).items():
         settings += [(key, choice) for choice in dimension.choices or [0]]
-    script = Path(training.entry_point)
-    inside = script.is_relative_to(training.code_dir)
-    name = script.relative_to(training.code_dir).as_posix() if inside else script.name
+    name = Path(training.entry_point).relative_to(training.code_dir).as_posix()
     if (
         training.distribution not in _FRAMEWORKS
         and _is_plain_name(name)

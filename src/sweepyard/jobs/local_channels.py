@@ -180,8 +180,8 @@ class Pipe:
     def _serve(self) -> None:
         with contextlib.suppress(FileNotFoundError):  # the job is over, and its folder gone
             for epoch in itertools.count():
-                fifo = os.open(self._fifo(epoch), os.O_WRONLY)  # waits for the reader
                 self.create(epoch + 1)
+                fifo = os.open(self._fifo(epoch), os.O_WRONLY)  # waits for the reader
                 # A reader may go on to the next epoch with this one still open.
                 feed = (fifo, next(self.epochs))
                 threading.Thread(target=self._feed, args=feed, daemon=True).start()

@@ -1,0 +1,13 @@
+name: mpi
+data:
+  channels:
+    train: {source: ../data/train.csv, sharded: true}
+    validation: ../data/validation.csv
+training:
+  entry_point: train.py
+  framework: pytorch
+  instance_count: 2
+  distribution: mpi
+  hyperparameters: {lr: 1.0}
+sweep:
+  objective: {metric: accuracy, goal: maximize}
