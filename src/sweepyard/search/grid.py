@@ -12,7 +12,8 @@ def grid_points(sweep: Sweep) -> Iterator[dict[str, Any]]:
     count = sweep.points or 0
     stride = 1
     if sweep.trial_count < count:
-        stride = count * 618_034 // 1_000_000  # the golden ratio leaves the smallest gaps
+        # The golden ratio leaves the smallest gaps. It is exact, however large the grid.
+        stride = (math.isqrt(5 * count**2) - count + 1) // 2
         while math.gcd(stride, count) != 1:
             stride += 1
     for position in range(count):
