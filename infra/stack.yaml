@@ -216,13 +216,10 @@ Resources:
               - servicequotas:ListServiceQuotas
               - sts:GetCallerIdentity
             Resource: "*"
-          - !If
-            - HasData
-            - Sid: ReadOtherBuckets
-              Effect: Allow
-              Action: [s3:GetBucketLocation, s3:GetObject, s3:GetObjectVersion, s3:ListBucket]
-              Resource: !Split [",", !Ref DataArns]
-            - !Ref AWS::NoValue
+          - Sid: ReadOtherBuckets
+            Effect: Allow
+            Action: [s3:GetBucketLocation, s3:GetObject, s3:GetObjectVersion, s3:ListBucket]
+            Resource: !If [HasData, !Split [",", !Ref DataArns], [!GetAtt Bucket.Arn]]
 
   DataPolicy:
     Type: AWS::IAM::Policy
