@@ -18,7 +18,7 @@ BIN = Path(sys.executable).parent
 SCRIPT = """\
 import argparse, os, time
 parser = argparse.ArgumentParser()
-parser.add_argument("--x", type=float, default=0)
+parser.add_argument("-x", type=float, default=0)
 args, _ = parser.parse_known_args()
 notes = os.environ["NOTES"]
 with open(os.path.join(notes, "starts"), "a") as file:
