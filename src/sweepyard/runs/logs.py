@@ -1,13 +1,38 @@
 """A trial's log, wherever it ran."""
 
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
+from sweepyard.container.worker import LOG, MAX_LINE, line_tag, output_key
 from sweepyard.jobs.backend import LogLine
+from sweepyard.runs.paths import RunPaths
 from sweepyard.runs.record import RunRecord, Trial
 from sweepyard.target import Target
 
 
 def trial_log(target: Target, record: RunRecord, trial: Trial) -> Iterator[LogLine]:
-    """Every attempt's lines, oldest attempt first."""
-    for name in trial.job_names:
-        yield from target.backend.logs(name)
+    """Every attempt's lines, oldest attempt first. In a worker, only the trial's own."""
+    for attempt, name in enumerate(trial.job_names, 1):
+        if not trial.stints:
+            yield from target.backend.logs(name)
+            continue
+        key = RunPaths(target.store, record.run_id).key(output_key(trial.key, attempt, LOG))
+        if any(entry.key == key for entry in target.store.list(key.removesuffix(LOG))):
+            for text in _stored_lines(target, key):
+                yield LogLine(name, "algo-1", f"{name}/{attempt}", text)
+            continue
+        # It is still running, or its worker ended under it, or never got as far as to start it.
+        stint = trial.stints[attempt - 1]
+        tag = "" if stint.end == "failed" and not stint.seconds else line_tag(trial.key, attempt)
+        for line in target.backend.logs(name):
+            if line.text.startswith(tag):
+                yield line._replace(text=line.text.removeprefix(tag))
+
+
+def _stored_lines(target: Target, key: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        target.store.download(key, path := Path(folder, LOG))
+        with path.open("rb") as file:
+            while line := file.readline(MAX_LINE):
+                yield line.removesuffix(b"\n").decode(errors="replace")

@@ -45,6 +45,8 @@ class Job(BaseModel):
     warm_s: float = 0.0
     artifact_uri: str | None = None
     worker_slots: int | None = None  # set on a job that runs many trials
+    worked_s: float | None = None  # a worker's own time; set once its bill has been split
+    abandoned: Cause | None = None  # why a worker was given up on
 
     @property
     def live(self) -> bool:
@@ -73,6 +75,21 @@ class Job(BaseModel):
         return self.cost_usd
 
 
+class Stint(BaseModel):
+    """One attempt of a trial in a worker."""
+
+    job: str
+    number: int  # of its order, in that worker
+    reports_before: int  # none of the worker's reports up to this one is about it
+    limit_s: float
+    share: int  # the trials that the instance was divided among
+    alone: bool = False  # it was promised no neighbour
+    end: str | None = None
+    seconds: float = 0.0
+    share_s: float = 0.0  # its part of the instance's seconds
+    steps_per_s: float | None = None
+
+
 class Trial(BaseModel):
     """One configuration, run as a job or inside one, perhaps in several attempts."""
 
@@ -95,6 +112,7 @@ class Trial(BaseModel):
     ended_at: float | None = None
     cost_usd: float = 0.0
     usage: HostUsage | None = None  # its own share, where it shared a job
+    stints: list[Stint] = []  # one for each attempt, where it ran in workers
 
     @property
     def job_name(self) -> str | None:

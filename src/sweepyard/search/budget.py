@@ -1,5 +1,6 @@
 """The most that a job, and a run, can cost."""
 
+from sweepyard.data.fsx import preload_training
 from sweepyard.errors import ConfigError
 from sweepyard.jobs.backend import STOP_GRACE_S
 from sweepyard.jobs.spec import single_host
@@ -45,10 +46,21 @@ def evaluation_usd(pipeline: Pipeline, target: Target) -> float:
     return EVALUATION_JOBS * (worst_case_usd(single_host(pipeline.training), target) or 0.0)
 
 
+def preload_usd(pipeline: Pipeline, target: Target) -> float:
+    """For the job that fills FSx before the first trial, where there may be one."""
+    training = preload_training(pipeline, target)
+    return (training and worst_case_usd(training, target)) or 0.0
+
+
 def max_cost_usd(pipeline: Pipeline, target: Target) -> float | None:
     """If every job ran once, to its limit; never more than the budget."""
     each = worst_case_usd(pipeline.training, target)
     if each is None:
         return None
-    total = each * pipeline.sweep.trial_count + evaluation_usd(pipeline, target)
+    trials = each * pipeline.sweep.trial_count
+    if pipeline.sweep.packed:
+        from sweepyard.search.packing_money import WorkerLimits  # which imports this module
+
+        trials = WorkerLimits(pipeline.sweep, pipeline.training, target).sweep_usd
+    total = trials + evaluation_usd(pipeline, target) + preload_usd(pipeline, target)
     return min(total, pipeline.sweep.budget_usd or total)

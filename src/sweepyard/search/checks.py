@@ -1,13 +1,22 @@
 """What the plan says of the search and its budget."""
 
 from sweepyard.errors import Findings
-from sweepyard.search.budget import evaluation_usd, unpriced, usd, worst_case_s, worst_case_usd
+from sweepyard.search import packing_plan
+from sweepyard.search.budget import (
+    evaluation_usd,
+    preload_usd,
+    unpriced,
+    usd,
+    worst_case_s,
+    worst_case_usd,
+)
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.target import Target
 
 
 def check(pipeline: Pipeline, target: Target) -> Findings:
-    return Findings.merge([_search(pipeline), _budget(pipeline, target)])
+    packing = packing_plan.check(pipeline, target)
+    return Findings.merge([_search(pipeline), _budget(pipeline, target), packing])
 
 
 def _search(pipeline: Pipeline) -> Findings:
@@ -38,14 +47,16 @@ def _budget(pipeline: Pipeline, target: Target) -> Findings:
     each = worst_case_usd(training, target)
     if each is None:
         return Findings(errors=[str(unpriced(training, target))])
-    aside = evaluation_usd(pipeline, target)
+    aside = evaluation_usd(pipeline, target) + preload_usd(pipeline, target)
     at_once = int((sweep.budget_usd - aside) / each + 1e-9)
     wanted = min(sweep.max_parallel, sweep.trial_count)
     if at_once < 1:
+        side_jobs = {"evaluation": evaluation_usd, "the FSx preload": preload_usd}
+        purpose = " and ".join(name for name, cost in side_jobs.items() if cost(pipeline, target))
         found.errors.append(
             f"sweep.budget_usd is {usd(sweep.budget_usd)}, but one job can cost {usd(each)} "
             f"({worst_case_s(training, target):,} s at worst)"
-            + (f", and {usd(aside)} is set aside for evaluation" if aside else "")
+            + (f", and {usd(aside)} is set aside for {purpose}" if aside else "")
             + ". Raise the budget, or lower training.max_runtime_s."
         )
     elif at_once < wanted and not sweep.packed:

@@ -10,8 +10,10 @@ from sweepyard.runs.record import Role, Trial
 from sweepyard.search.agenda import Agenda, FixedAgenda, SweepAgenda
 from sweepyard.search.budget import evaluation_usd, usd
 from sweepyard.search.fleet import Fleet, NoQuota
+from sweepyard.search.packing import Packed
 from sweepyard.search.placing import JobPerTrial, Placer
 from sweepyard.search.tracker import Tracker, announce_end
+from sweepyard.spec.sweep import Sweep
 
 #: Launches are paced, so a wide sweep stops launching this often to poll.
 LAUNCH_SPELL_S = 10
@@ -49,7 +51,8 @@ def wind_down(run: HeldRun, reason: str) -> None:
     if live := sum(job.live for job in fleet.open.values()):
         run.note(f"Stopping {live} of the run's jobs.")
     followed = []
-    for role in sorted({trial.role for trial in running}):
+    workers = {job.role for job in fleet.open.values() if job.worker_slots}
+    for role in sorted({trial.role for trial in running} | workers):
         placer = _placer(run, fleet, role)
         followed.append(tracker := Tracker(run, placer))
         for trial in running:
@@ -136,14 +139,14 @@ class Controller:
                 self._conclude()
                 return True
         if not more_to_launch:
-            self._run.target.backend.wait()
+            self._placer.wait()
         return False
 
     def _prune(self) -> None:
         for trial in self._tracker.read():
             reason = self._agenda.should_stop(trial)
             # A trial whose job has ended has been paid for in full, and may as well count.
-            if reason and not trial.pruning and self._run.record.jobs[trial.job_names[-1]].live:
+            if reason and not trial.pruning and self._placer.is_running(trial):
                 trial.pruning, trial.reason = True, reason
                 self._run.save(trial)
         for trial, _ in self._tracker.active.values():
@@ -223,6 +226,8 @@ class Controller:
 
 
 def _placer(run: HeldRun, fleet: Fleet, role: Role) -> Placer:
+    if role == "sweep" and Sweep.model_validate(run.record.pipeline["sweep"]).packed:
+        return Packed(run, fleet)
     return JobPerTrial(run, fleet)
 
 

@@ -42,7 +42,9 @@ class Fleet:
         jobs = run.record.jobs.values()
         self.open = {job.name: job for job in jobs if job.open}
         self._closed_usd = sum(job.cost_usd for job in jobs if not job.open)
-        self._at_quota_until = 0.0
+        self._at_quota_until = self._polled_at = 0.0
+        #: A poll this soon after the last does nothing, for callers that turn faster.
+        self.poll_gap_s = 0.0
         self._told: set[tuple[str, str]] = set()
 
     @property
@@ -124,6 +126,9 @@ class Fleet:
     def poll(self) -> None:
         """Bring every open job up to date."""
         now = self._clock.now()
+        if 0 <= now - self._polled_at < self.poll_gap_s:
+            return
+        self._polled_at = now
         asked = {job.name: job.noted_at for job in self.open.values()}
         statuses = self._backend.poll(self._run.record.job_prefix, asked) if asked else {}
         changed = []

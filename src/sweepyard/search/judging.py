@@ -33,6 +33,10 @@ def judge(
     types = 1 + len(run.record.pipeline["training"]["fallback_instance_types"])
     if trial.pruning:
         trial.status, trial.objective = "pruned", last
+    elif outcome.state == "interrupted":
+        trial.waiting = True
+        run.note(f"Trial {trial.number} will start again. {outcome.reason}")
+        return
     elif outcome.cause in ("capacity", "service") and trial.retries + 1 < ROUNDS * types:
         trial.waiting = True
         trial.retries += 1

@@ -13,9 +13,12 @@ from sweepyard.search.fleet import Fleet, Room
 
 @dataclass(frozen=True)
 class Outcome:
-    """How an attempt ended. `void` is one that never began, and costs the trial nothing."""
+    """How an attempt ended. `void` is one that never began, and costs the trial nothing.
 
-    state: Literal["completed", "failed", "stopped", "void"]
+    An `interrupted` one is followed by another, which does not count as a retry.
+    """
+
+    state: Literal["completed", "failed", "stopped", "interrupted", "void"]
     cause: Cause | None = None
     reason: str | None = None
     instance_type: str = ""
@@ -40,6 +43,9 @@ class Placer(Protocol):
     def adopt(self, trial: Trial) -> None:
         """Follow an attempt that an earlier controller began."""
 
+    def is_running(self, trial: Trial) -> bool:
+        """False once its attempt is known to be over."""
+
     def stop(self, trial: Trial) -> None:
         """Does not wait, and is harmless to repeat."""
 
@@ -51,6 +57,9 @@ class Placer(Protocol):
 
         Sets the trial's start and cost, and takes a void attempt off its job names.
         """
+
+    def wait(self) -> None:
+        """Pause until the next poll. Called when no more trials can start for now."""
 
     def close(self) -> None:
         """No trial is left. Called after each poll until the fleet has no open job."""
@@ -88,6 +97,9 @@ class JobPerTrial:
     def adopt(self, trial: Trial) -> None:
         self._trials[trial.job_names[-1]] = trial
 
+    def is_running(self, trial: Trial) -> bool:
+        return self._run.record.jobs[trial.job_names[-1]].live
+
     def stop(self, trial: Trial) -> None:
         self._fleet.stop([self._run.record.jobs[trial.job_names[-1]]])
 
@@ -111,6 +123,9 @@ class JobPerTrial:
             trial.started_at = trial.started_at or job.started_at
             trial.cost_usd = sum(jobs[n].usd_for(jobs[n].billable_s) for n in trial.job_names)
             yield trial, self._outcome(job)
+
+    def wait(self) -> None:
+        self._run.target.backend.wait()
 
     def close(self) -> None:
         self._fleet.release_pools()

@@ -1,0 +1,333 @@
+"""What a worker decides: which orders it takes, what it reports, and when it exits.
+
+The controller writes one document of orders for each worker, and the worker writes numbered
+reports. Neither writes the other's keys. An order is reported as taken before its trial starts,
+and none is taken after a report says `closed`, so the reports alone tell which trials ever ran.
+
+Processes, the clock and the store come from a `Machine`, so all this can be played on any clock.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any, Dict, NamedTuple
+
+FORMAT = 1
+#: The hyperparameter that holds a worker's `Settings`.
+SETTINGS = "sagemaker_sweepyard_worker"
+#: With no trial for this long it exits, which leaves a quarter of a minute to say so.
+IDLE_S = 45
+#: How long results that could not be stored are held on to.
+DELIVERY_S = 600
+HEARTBEAT_S = 30
+#: Orders found this soon were placed with the job, and have its whole limit as a job would.
+FIRST_LOOK_S = 10
+MAX_POLL_S = 2.0
+MAX_LINE_WAIT_S = 15.0
+REPORT_CHARS = 2**20
+MAX_LINE = 2**18
+LOG = "log.txt"
+
+Document = Dict[str, Any]
+
+
+class Settings(NamedTuple):
+    run_uri: str  # the run's folder in the store, ending in "/"
+    name: str  # the job's
+    work_s: float  # trials must be over this long after the worker's start
+    kms_key_id: str | None = None
+
+
+class Order(NamedTuple):
+    number: int  # from 1, for each worker
+    key: str  # the trial's
+    attempt: int
+    hyperparameters: dict[str, str]  # as a job of its own would get them
+    limit_s: float
+    share: int  # it gets one part in this many of the CPUs and GPUs
+    alone: bool  # it will have no neighbour, so it may use the job's own folders
+    mirrored: list[str]  # of "checkpoints" and "tensorboard"
+    resume: bool  # from the stored checkpoints
+    own_variables: list[str]  # those that the user set
+    stop: bool = False
+
+
+class Ending(NamedTuple):
+    #: completed, failed, memory, timeout, stopped, interrupted, clash or lost
+    end: str
+    reason: str | None = None
+
+
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    class Process(Protocol):
+        """One trial, from restoring its checkpoints to storing its model. No method blocks."""
+
+        def lines(self) -> list[str]:
+            """Some of what it has printed since the last call."""
+
+        def usage(self) -> Document: ...
+
+        def stop(self) -> None: ...
+
+        def ending(self) -> Ending | None:
+            """None until its output is stored and its last line has been given."""
+
+    class Machine(Protocol):
+        #: The shortest pause between two calls to the store.
+        pause_s: float
+        #: `vcpus` and `memory_gib`.
+        size: Document
+
+        def now(self) -> float: ...
+
+        def say(self, text: str) -> None: ...
+
+        def get(self, key: str) -> bytes | None:
+            """Raises `OSError` if the store cannot be reached, as does `put`."""
+
+        def put(self, key: str, data: bytes) -> None: ...
+
+        def launch(self, order: Order) -> Process: ...
+
+
+def orders_key(worker: str) -> str:
+    return f"workers/{worker}/orders.json"
+
+
+def report_key(worker: str, number: int) -> str:
+    return f"workers/{worker}/reports/{number:08d}.json"
+
+
+def output_key(key: str, attempt: int, name: str) -> str:
+    return f"output/{key}-a{attempt}/output/{name}"
+
+
+def line_tag(key: str, attempt: int) -> str:
+    """Starts each of a trial's lines in its worker's log."""
+    return f"[{key}-a{attempt}] "
+
+
+def encode(**fields: Any) -> bytes:
+    return json.dumps({"format": FORMAT, **fields}, separators=(",", ":")).encode()
+
+
+def decode(data: bytes) -> Document:
+    document: Document = json.loads(data)
+    if document["format"] > FORMAT:
+        raise SystemExit("This worker is older than the controller's release of Sweepyard.")
+    return document
+
+
+class _Taken:
+    def __init__(self, order: Order, now: float) -> None:
+        self.order = order
+        self.process: Process | None = None
+        self.started_at = now
+        self.share_s = 0.0
+        self.stopped_for: str | None = None
+
+    def progress(self, now: float) -> Document:
+        return {
+            "number": self.order.number,
+            "started_at": self.started_at,
+            "seconds": now - self.started_at,
+            "share_s": self.share_s,
+            "usage": self.process.usage() if self.process else None,
+        }
+
+
+class Worker:
+    """Call `turn` until it returns None. `failure` then says whether anything went wrong."""
+
+    def __init__(self, settings: Settings, machine: Machine) -> None:
+        self._settings = settings
+        self._machine = machine
+        now = self._began = self._ticked = self._active_at = self._reported_at = machine.now()
+        self._polled_at = now - MAX_POLL_S
+        self._reports: int | None = None  # how many are stored; None until that is known
+        self._earlier_s = 0.0  # worked before a spot interruption
+        self._last_taken = 0
+        self._slots = 1
+        self._launched = False
+        self._closed = False
+        self._leaving = False
+        self._running: dict[int, _Taken] = {}
+        self._cut_short: list[Document] = []
+        self._ended: list[Document] = []
+        self._lines: list[tuple[int, str]] = []
+        self._chars = 0
+        self._news = False  # something that should not wait for the next report
+        self._unsent: bytes | None = None
+        self._holds_results = False
+        self.failure: str | None = None
+
+    def leave(self) -> None:
+        """The job is being ended. Its trials stay listed as running; the controller judges."""
+        self._leaving = True
+
+    def turn(self) -> float | None:
+        """Do what is due. Returns the seconds until the next turn, or None if it should exit."""
+        now = self._machine.now()
+        self._tend(now)
+        try:
+            if self._reports is None:
+                self._recover()
+            self._send()
+            self._obey(now)
+            self._report(now)
+        except OSError as error:
+            return self._ride_out(error)
+        self.failure = None
+        self._launch()
+        if not (self._running or self._news) and (self._closed or self._leaving):
+            return None
+        return 0.0 if self._chars >= REPORT_CHARS else self._poll_s(now)
+
+    def _poll_s(self, now: float) -> float:
+        """Short just after a trial's start or end, when the next order is likely."""
+        return max(self._machine.pause_s, min(MAX_POLL_S, (now - self._active_at) / 20))
+
+    def _fits(self, order: Order, now: float) -> bool:
+        worked_s = self._earlier_s + now - self._began
+        if worked_s <= FIRST_LOOK_S and not self._launched:
+            worked_s = 0.0
+        return worked_s + order.limit_s <= self._settings.work_s
+
+    def _recover(self) -> None:
+        """After a spot interruption, go on from the last report."""
+        count, data = self._last_report()
+        if data is not None:
+            last = decode(data)
+            self._last_taken, self._closed = last["taken"], last["closed"]
+            self._earlier_s = last["worked_s"] + HEARTBEAT_S
+            self._ended = [{**each, "end": "interrupted"} for each in last["running"]]
+            self._machine.say("Restarted; the trials that were running will be given out again.")
+        self._reports, self._news = count, True
+
+    def _last_report(self) -> tuple[int, bytes | None]:
+        """Reports are numbered without gaps, so the last is found by doubling and halving."""
+        found, data, missing = 0, None, None
+        while missing is None or missing - found > 1:
+            number = 2 * found + 1 if missing is None else (found + missing) // 2
+            candidate = self._machine.get(report_key(self._settings.name, number))
+            if candidate is None:
+                missing = number
+            else:
+                found, data = number, candidate
+        return found, data
+
+    def _tend(self, now: float) -> None:
+        share_s = (now - self._ticked) / max(self._slots, len(self._running))
+        self._ticked = now
+        for taken in list(self._running.values()):
+            process, order = taken.process, taken.order
+            if process is None:
+                continue
+            taken.share_s += share_s
+            if self._leaving:
+                self._stop(taken, "interrupted")
+            elif now - taken.started_at >= order.limit_s:
+                self._stop(taken, "timeout")
+            if self._chars < REPORT_CHARS:
+                self._keep_lines(order, process.lines())
+            ending = process.ending()
+            if ending is not None:
+                self._end(taken, ending, now)
+
+    def _keep_lines(self, order: Order, lines: list[str]) -> None:
+        if lines:
+            tag = line_tag(order.key, order.attempt)
+            self._machine.say("\n".join(tag + line for line in lines))
+            self._lines += [(order.number, line) for line in lines]
+            self._chars += sum(map(len, lines)) + len(lines)
+
+    def _stop(self, taken: _Taken, why: str) -> None:
+        if taken.process is not None and taken.stopped_for is None:
+            taken.stopped_for = why
+            taken.process.stop()
+            self._active_at = self._machine.now()
+
+    def _end(self, taken: _Taken, ending: Ending, now: float) -> None:
+        end = taken.stopped_for if ending.end == "stopped" else ending.end
+        if self._leaving:  # the signal may have reached the script too, so no exit status counts
+            end = "interrupted"
+            self._cut_short.append(taken.progress(now))
+        else:
+            self._ended.append({**taken.progress(now), "end": end, "reason": ending.reason})
+        del self._running[taken.order.number]
+        self._machine.say(f"Trial {taken.order.key} ended: {end}.")
+        self._active_at, self._news = now, True
+        self._holds_results |= end == "completed"
+
+    def _obey(self, now: float) -> None:
+        if self._leaving or now - self._polled_at < 0.9 * self._poll_s(now):
+            return
+        data = self._machine.get(orders_key(self._settings.name))
+        self._polled_at = now
+        document = decode(data) if data else {"orders": [], "close": False, "slots": 1}
+        self._slots = document["slots"]
+        close = document["close"]
+        for order in sorted(Order(**fields) for fields in document["orders"]):
+            if order.stop and order.number in self._running:
+                self._stop(self._running[order.number], "stopped")
+            elif order.number > self._last_taken and not (close or self._closed):
+                close = not self._fits(order, now)
+                if not close:
+                    self._running[order.number] = _Taken(order, now)
+                    self._last_taken, self._active_at, self._news = order.number, now, True
+        idle = not self._running and now - self._active_at >= IDLE_S
+        if (close or idle) and not self._closed:
+            self._closed = self._news = True
+
+    def _report(self, now: float) -> None:
+        age_s = now - min((taken.started_at for taken in self._running.values()), default=now)
+        # Lines wait a small share of their trial's age, since each write is paid for.
+        wait_s = max(4 * self._machine.pause_s, min(MAX_LINE_WAIT_S, age_s / 100))
+        due = now - self._reported_at >= (wait_s if self._lines else HEARTBEAT_S)
+        if not (due or self._news or self._chars >= REPORT_CHARS):
+            return
+        self._unsent = encode(
+            taken=self._last_taken,
+            closed=self._closed,
+            worked_s=self._earlier_s + now - self._began,
+            size=self._machine.size,
+            lines=self._lines,
+            running=[taken.progress(now) for taken in self._running.values()] + self._cut_short,
+            ended=self._ended,
+        )
+        self._lines, self._ended, self._chars, self._news = [], [], 0, False
+        self._reported_at = now
+        self._send()
+
+    def _send(self) -> None:
+        """A write that failed may have landed, so the same bytes go to the same key again."""
+        if self._unsent is not None:
+            number = (self._reports or 0) + 1
+            self._machine.put(report_key(self._settings.name, number), self._unsent)
+            self._reports, self._unsent = number, None
+            self._holds_results &= bool(self._ended)
+
+    def _launch(self) -> None:
+        """Start what the stored reports now show as taken."""
+        now = self._machine.now()
+        for taken in [each for each in self._running.values() if each.process is None]:
+            late = now - taken.started_at > FIRST_LOOK_S and not self._fits(taken.order, now)
+            taken.started_at = self._ticked = now
+            if late or self._leaving:
+                self._end(taken, Ending("interrupted"), now)
+            else:
+                self._machine.say(f"Trial {taken.order.key} starts.")
+                taken.process, self._launched = self._machine.launch(taken.order), True
+
+    def _ride_out(self, error: OSError) -> float | None:
+        """Running trials go on through an outage; a worker with none does not wait long."""
+        if self.failure is None:
+            self._machine.say(f"The store cannot be reached: {error}")
+        self.failure = f"The worker could not reach {self._settings.run_uri}: {error}"
+        patience_s = DELIVERY_S if self._holds_results else IDLE_S
+        busy = any(taken.process for taken in self._running.values())
+        if not busy and self._machine.now() - self._active_at >= patience_s:
+            return None
+        return MAX_POLL_S

@@ -1,0 +1,258 @@
+"""One trial in a worker: its process, its log, and what it leaves in the store."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import signal
+import subprocess
+import sys
+import tarfile
+import threading
+import time
+from typing import IO, Any, Callable, NamedTuple
+
+from . import contract, processes
+from .worker import DELIVERY_S, LOG, MAX_LINE, Ending, Order, output_key
+from .worker_folders import CHECKPOINTS, FAILURE, TENSORBOARD, Folders, environment
+from .worker_store import Bucket, Folder, Mirror
+from .worker_usage import Usage
+
+#: From SIGTERM to SIGKILL.
+GRACE_S = 5.0
+_READ_BYTES = 2**20
+_MIRRORED = {"checkpoints": CHECKPOINTS, "tensorboard": TENSORBOARD}
+_OUT_OF_MEMORY = re.compile(rb"MemoryError|out of memory|ResourceExhaustedError|std::bad_alloc")
+
+
+class Site(NamedTuple):
+    """What all of a worker's trials have in common."""
+
+    store: Folder | Bucket
+    job_dir: str
+    code_dir: str
+    root: str  # for the trials' folders
+    toolkit_values: dict[str, str]  # the hyperparameters that every job has
+    wake: threading.Event
+
+
+class _Undelivered(Exception):
+    """The store stayed out of reach."""
+
+
+class TrialProcess:
+    """Runs in threads of its own, so that no trial's copying or upload holds up another."""
+
+    def __init__(self, order: Order, site: Site, gpu_ids: list[str]) -> None:
+        self.gpu_ids = gpu_ids
+        self._order = order
+        self._site = site
+        self._folders = Folders(order, site.root, site.job_dir)
+        self._log_path = os.path.join(site.root, f"{order.key}.log")
+        os.makedirs(site.root, exist_ok=True)
+        self._log = open(self._log_path, "w+b", buffering=0)  # noqa: SIM115
+        self._given = 0  # bytes of the log
+        self._usage: Usage | None = None
+        self._stopping = threading.Event()
+        self._exited = threading.Event()
+        self._ending: Ending | None = None
+        threading.Thread(target=self._live, daemon=True).start()
+
+    @property
+    def over(self) -> bool:
+        return self._ending is not None
+
+    def lines(self) -> list[str]:
+        over = self.over
+        data = os.pread(self._log.fileno(), _READ_BYTES, self._given)
+        whole = data.rfind(b"\n") + 1
+        if not whole and (over or len(data) >= MAX_LINE):
+            whole = len(data)
+        self._given += whole
+        return split_lines(data[:whole])
+
+    def usage(self) -> dict[str, Any]:
+        return self._usage.document if self._usage else {"period_s": 0}
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def ending(self) -> Ending | None:
+        if self._ending is None or self._given < os.fstat(self._log.fileno()).st_size:
+            return None
+        self._log.close()
+        os.unlink(self._log_path)
+        return self._ending
+
+    def _live(self) -> None:
+        try:
+            ending = self._run()
+        except _Undelivered as error:
+            ending = Ending("lost", f"Its worker could not reach the store: {error}")
+        except Exception as error:  # such as a full disk; the neighbours go on
+            ending = Ending("failed", f"Its worker could not run it: {error}")
+        with contextlib.suppress(OSError):  # the worker's own log has the same lines
+            self._site.store.upload(self._log_path, self._key(LOG))
+        with contextlib.suppress(OSError):
+            self._folders.remove()
+        self._ending = ending
+        self._site.wake.set()
+
+    def _run(self) -> Ending:
+        order, folders = self._order, self._folders
+        hyperparameters = folders.prepare(self._site.code_dir, self._site.toolkit_values)
+        mirrors = {
+            name: Mirror(self._site.store, folders.path(_MIRRORED[name]), f"{name}/{order.key}/")
+            for name in order.mirrored
+        }
+        if "checkpoints" in mirrors and order.attempt > 1:
+            checkpoints = mirrors["checkpoints"]
+            self._insist(checkpoints.restore if order.resume else checkpoints.clear)
+        env = environment(os.environ, order, folders, hyperparameters, self.gpu_ids)
+        words = contract.script_arguments(hyperparameters)
+        script = env["SM_USER_ENTRY_POINT"]
+        command = contract.script_command([sys.executable], folders.code, script, words)
+        syncing = threading.Thread(target=self._mirror, args=[list(mirrors.values())], daemon=True)
+        syncing.start()
+        try:
+            status = self._supervise(command, env)
+        finally:
+            self._exited.set()
+            syncing.join()
+        ending = self._judge(status)
+        if ending.end == "completed":
+            self._deliver("model", "model.tar.gz")
+        with contextlib.suppress(_Undelivered):
+            if os.listdir(folders.path("output/data")):
+                self._deliver("output/data", "output.tar.gz")
+        return ending
+
+    def _supervise(self, command: list[str], env: dict[str, str]) -> int | None:
+        """Returns the script's exit status, or None if it was stopped."""
+        script = subprocess.Popen(
+            command,
+            cwd=self._folders.code,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        # If memory runs out, the kernel should kill a trial and not the worker.
+        with contextlib.suppress(OSError), open(f"/proc/{script.pid}/oom_score_adj", "w") as file:
+            file.write("500")
+        usage = self._usage = Usage(script.pid, self._folders.base, self.gpu_ids)
+        gone = threading.Event()
+        pump = threading.Thread(target=self._pump, args=[script.stdout, gone], daemon=True)
+        pump.start()
+        kill_at = None
+        try:
+            while not _exits(script, 0.05) and time.monotonic() < (kill_at or float("inf")):
+                usage.sample_if_due()
+                if kill_at is None and self._stopping.is_set():
+                    kill_at = time.monotonic() + GRACE_S
+                    processes.send(processes.tree(script.pid), signal.SIGTERM)
+        finally:
+            _kill(script, usage.tree)
+            gone.set()
+            pump.join()
+        return script.returncode if kill_at is None else None
+
+    def _pump(self, pipe: IO[bytes], gone: threading.Event) -> None:
+        """Ends with the script, even if some process that escaped still holds the pipe."""
+        deadline = None
+        with pipe:
+            while deadline is None or time.monotonic() < deadline:
+                if deadline is None and gone.is_set():
+                    deadline = time.monotonic() + 1
+                if select.select([pipe], [], [], 0.2)[0]:
+                    data = os.read(pipe.fileno(), _READ_BYTES)
+                    if not data:
+                        return
+                    with contextlib.suppress(OSError):
+                        self._log.write(data)
+
+    def _mirror(self, mirrors: list[Mirror]) -> None:
+        began, last = time.monotonic(), not mirrors
+        while not last:
+            pause_s = min(30.0, (time.monotonic() - began) / 50)
+            last = self._exited.wait(max(4 * self._site.store.pause_s, pause_s))
+            for mirror in mirrors:
+                with contextlib.suppress(OSError):  # the next round sends what this one could not
+                    mirror.sync()
+
+    def _judge(self, status: int | None) -> Ending:
+        if status is None:
+            return Ending("stopped")
+        clash = self._folders.clash()
+        if clash:
+            return Ending("clash", clash)
+        if status == 0:
+            return Ending("completed")
+        reason = f"The script exited with status {status}."
+        if status < 0:
+            reason = f"The script was killed by signal {-status} ({_signal_name(-status)})."
+        with contextlib.suppress(OSError), open(self._folders.path(FAILURE), "rb") as file:
+            reason += " " + file.read(1024).decode(errors="replace").strip()
+        size = os.fstat(self._log.fileno()).st_size
+        last_words = os.pread(self._log.fileno(), 2048, max(0, size - 2048))
+        killed = status in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        return Ending("memory" if killed or _OUT_OF_MEMORY.search(last_words) else "failed", reason)
+
+    def _deliver(self, name: str, archive: str) -> None:
+        folder, path = self._folders.path(name), os.path.join(self._folders.base, archive)
+        # Weights barely compress, and the slot is paid for meanwhile.
+        with tarfile.open(path, "w:gz", compresslevel=1) as packed:
+            for entry in sorted(os.listdir(folder)):
+                packed.add(os.path.join(folder, entry), entry)
+        self._insist(lambda: self._site.store.upload(path, self._key(archive)))
+
+    def _insist(self, transfer: Callable[[], None]) -> None:
+        deadline = time.monotonic() + DELIVERY_S
+        while True:
+            try:
+                return transfer()
+            except OSError as error:
+                if time.monotonic() > deadline or self._stopping.wait(2):
+                    raise _Undelivered(str(error)) from error
+
+    def _key(self, name: str) -> str:
+        return output_key(self._order.key, self._order.attempt, name)
+
+
+def split_lines(data: bytes) -> list[str]:
+    """At newlines only, since a progress bar's carriage returns are part of its line."""
+    lines = data.split(b"\n")
+    if not lines[-1]:
+        lines.pop()
+    return [
+        line[start : start + MAX_LINE].decode(errors="replace")
+        for line in lines
+        for start in range(0, len(line) or 1, MAX_LINE)
+    ]
+
+
+def _exits(script: subprocess.Popen[bytes], within_s: float) -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        script.wait(within_s)
+    return script.returncode is not None
+
+
+def _kill(script: subprocess.Popen[bytes], seen: list[processes.Process]) -> None:
+    """The script and all that it started, so that nothing of it slows the next trial."""
+    groups = {process.pid: process.group for process in seen if process.pid != script.pid}
+    # An id in another group than before has gone to another process.
+    roots = [each.pid for each in processes.tree(*groups) if groups.get(each.pid) == each.group]
+    if script.returncode is None:
+        roots.append(script.pid)
+    processes.send(processes.tree(*roots), signal.SIGKILL)
+    with contextlib.suppress(OSError):
+        os.killpg(script.pid, signal.SIGKILL)
+    script.wait()
+
+
+def _signal_name(number: int) -> str:
+    names = {each.value: each.name for each in signal.Signals}
+    return names.get(number, "unknown")

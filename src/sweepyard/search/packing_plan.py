@@ -1,0 +1,166 @@
+"""What a packed sweep will look like: its bundle, its trials for each worker, and its refusals."""
+
+import ast
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sweepyard.errors import Findings
+from sweepyard.jobs import images
+from sweepyard.jobs.distribution import PACKAGE, container_files
+from sweepyard.spec.sweep import Sweep
+from sweepyard.spec.training import Training
+
+if TYPE_CHECKING:
+    from sweepyard.spec.pipeline import Pipeline
+    from sweepyard.target import Target
+
+#: At the bundle's root, because the XGBoost image runs its entry point as a module.
+ENTRY_POINT = "sweepyard_worker.py"
+_MODULES = ("worker", "worker_folders", "worker_main", "worker_store", "worker_trial")
+_NEEDED = ("worker_usage", "contract", "gpus", "processes")
+#: The first versions whose images have Python 3.7.
+_OLDEST = {"pytorch": (1, 9), "tensorflow": (2, 2), "xgboost": (1, 2)}
+#: Folders that a job's trials cannot each have, and the variables that name their own.
+_VARIABLES = {"/opt/ml/model": "SM_MODEL_DIR", "/opt/ml/output/data": "SM_OUTPUT_DATA_DIR"}
+#: These lead to a trial's own only while it stays in its working folder.
+_LINKED = ("/opt/ml/checkpoints", "/opt/ml/output/tensorboard", "/opt/ml/input/config")
+
+
+def worker_files(sweep: Sweep) -> dict[str, bytes]:
+    """What the training bundle must hold, by path in the bundle."""
+    if not sweep.packed:
+        return {}
+    entry = f"from {PACKAGE}.worker_main import main\n\nmain()\n"
+    return {ENTRY_POINT: entry.encode(), **container_files(*_MODULES, *_NEEDED)}
+
+
+def trials_at_once(sweep: Sweep) -> int:
+    return min(sweep.max_parallel, sweep.trial_count)
+
+
+def fixed_slots(sweep: Sweep, training: Training) -> int | None:
+    """How many trials a worker runs side by side; None if that is to be measured."""
+    if trials_at_once(sweep) == 1 or shared_path(training):
+        return 1
+    if sweep.trials_per_instance == "auto":
+        return None
+    return min(sweep.trials_per_instance, trials_at_once(sweep))
+
+
+def shared_path(training: Training) -> str | None:
+    """A path in the script that trials side by side would share. The worker catches the rest."""
+    try:
+        source = Path(training.entry_point or "").read_text(errors="replace")
+    except OSError:
+        return None
+    texts = _strings(source)
+    given = str(training.hyperparameters)  # a path that arrives as an argument is replaced
+    for path, variable in _VARIABLES.items():
+        asks = variable in source or "SM_TRAINING_ENV" in source or path in given
+        if not asks and any(re.search(rf"{path}(?![\w.-])", text) for text in texts):
+            return path
+    if re.search(r"\bchdir\(|^\s*cd\s", source, re.MULTILINE):
+        return next((path for path in _LINKED if any(path in text for text in texts)), None)
+    return None
+
+
+def _strings(source: str) -> list[str]:
+    """A Python script's string literals but for its docstrings; another script's lines of code."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return [line for line in source.splitlines() if not line.lstrip().startswith("#")]
+    unused = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    constants = (node for node in nodes if isinstance(node, ast.Constant) and node not in unused)
+    return [node.value for node in constants if isinstance(node.value, str)]
+
+
+def sharing_advice(path: str) -> str:
+    if path in _VARIABLES:
+        return f"Take that folder from {_VARIABLES[path]} to run them side by side."
+    return "Pass that path as a hyperparameter to run them side by side."
+
+
+def check(pipeline: "Pipeline", target: "Target") -> Findings:
+    sweep = pipeline.sweep
+    if not sweep.packed:
+        return Findings()
+    key = "sweep.trials_per_instance" if sweep.trials_per_instance != 1 else "sweep.reuse_instances"
+    errors = [f"{key} cannot work {why}, or remove {key}." for why in _obstacles(pipeline)]
+    return Findings(errors=errors) if errors else _remarks(pipeline, target)
+
+
+def _obstacles(pipeline: "Pipeline") -> list[str]:
+    training, data = pipeline.training, pipeline.data
+    found = []
+    if training.algorithm:
+        found.append(
+            f"with the built-in algorithm {training.algorithm}, which runs no script and so no "
+            "worker. Use training.keep_alive_s to keep instances warm"
+        )
+    elif not training.entry_point:
+        found.append(
+            "with an image that is not in script mode, since the worker is a script. Add a "
+            "training.entry_point and the sagemaker-training toolkit to the image"
+        )
+    elif not training.image_uri:
+        version = images.image_version(training)
+        oldest = _OLDEST.get(training.framework, ())
+        if tuple(int(part) for part in re.findall(r"\d+", version)) < oldest:
+            found.append(
+                f"in AWS's {training.framework} {version} image, whose Python is older than 3.7. "
+                f"Set training.framework_version to {oldest[0]}.{oldest[1]} or later"
+            )
+    if training.instance_count > 1:
+        found.append(
+            f"with several hosts for each trial. Set training.instance_count "
+            f"({training.instance_count}) to 1"
+        )
+    elif training.distribution not in ("none", "custom"):
+        found.append(
+            f"with `distribution: {training.distribution}`, which takes over the whole host. "
+            "Set training.distribution to none"
+        )
+    if piped := [name for name in data.channels if data.mode_of(name) == "Pipe"]:
+        found.append(
+            f"with Pipe mode, whose stream only one trial can read. Give {', '.join(piped)} "
+            "the input_mode File or FastFile"
+        )
+    return found
+
+
+def _remarks(pipeline: "Pipeline", target: "Target") -> Findings:
+    found = Findings()
+    sweep, training = pipeline.sweep, pipeline.training
+    asked, slots = sweep.trials_per_instance, fixed_slots(sweep, training)
+    instance = target.catalog.instance(training.instance_type)
+    if training.image_uri:
+        found.warnings.append(
+            "Reusing instances needs script mode (the sagemaker-training toolkit), Python 3.7 or "
+            "later and boto3 in training.image_uri. An image without script mode cannot do it."
+        )
+    if asked != 1 and (path := shared_path(training)):
+        found.warnings.append(
+            f"{Path(training.entry_point or '').name} hard-codes {path}, which trials side by "
+            f"side would share, so each instance runs one trial at a time. {sharing_advice(path)}"
+        )
+    elif isinstance(asked, int) and asked > sweep.max_parallel:
+        found.warnings.append(
+            f"sweep.trials_per_instance is {asked}, but sweep.max_parallel counts trials and is "
+            f"{sweep.max_parallel}. Raise it to fill an instance."
+        )
+    if slots and instance and slots > instance.vcpus:
+        found.warnings.append(
+            f"{slots} trials side by side share the {instance.vcpus} vCPUs of a {instance.type}, "
+            "and slow each other. Lower sweep.trials_per_instance, or set it to auto."
+        )
+    if slots is None:
+        found.notes.append("The first trial runs alone, to measure how many fit on an instance.")
+    else:
+        workers = -(-trials_at_once(sweep) // slots)
+        found.notes.append(
+            f"Trials run {slots} at a time in each of {workers} reused "
+            f"{'instance' if workers == 1 else 'instances'}; the request is the first worker's."
+        )
+    return found

@@ -1,0 +1,123 @@
+"""The controller's end of one worker: the orders that it is given, and what it has reported."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from sweepyard.container import contract, worker
+from sweepyard.container.worker import Document, Order
+from sweepyard.jobs.backend import HostUsage, LogLine
+from sweepyard.runs.context import HeldRun
+from sweepyard.runs.record import Job, Trial
+from sweepyard.runs.stored import decode
+from sweepyard.search.placing import keeps_checkpoints
+
+HOST = "algo-1"
+#: A worker whose trials print faster than we read does not hold up the others for longer.
+READ_SPELL_S = 10
+
+
+class Post:
+    """Holds nothing that the record and the worker's reports could not give again."""
+
+    def __init__(self, run: HeldRun, name: str, reports_read: int = 0) -> None:
+        self._run = run
+        self.name = name
+        self.reports_read = reports_read
+        #: The trials that it has been given and that are not yet judged, by order number.
+        self.trials: dict[int, Trial] = {}
+        #: The last that was heard of each of them; `end` is set once it has ended.
+        self.progress: dict[int, Document] = {}
+        self.last_order = 0
+        self.last_taken = 0
+        self.closed = False
+        self.dismissed = False
+        self.worked_s = 0.0
+        self.size: Document | None = None
+        #: Its job has ended, and every report has been read since.
+        self.drained = False
+        #: How long it has been in `state` with no report.
+        self.quiet_s = 0.0
+        self.state = ""
+        self._published: object = None
+
+    @property
+    def job(self) -> Job:
+        return self._run.record.jobs[self.name]
+
+    @property
+    def accepts(self) -> bool:
+        job = self.job
+        leaving = self.closed or self.dismissed or job.stop_requested
+        return job.state in ("noted", "pending", "running") and not leaving
+
+    def has_ended(self, number: int) -> bool:
+        return "end" in self.progress.get(number, ())
+
+    def read(self) -> Iterator[tuple[str, LogLine]]:
+        """The lines in its new reports, each with its trial's key."""
+        paths, clock = self._run.paths, self._run.target.clock
+        over, deadline = not self.job.live, clock.now() + READ_SPELL_S
+        while not self.drained and clock.now() < deadline:
+            leaf = worker.report_key(self.name, self.reports_read + 1)
+            data = paths.store.get(paths.key(leaf))
+            if data is None:
+                self.drained = over
+                return
+            report = decode(data, paths.uri(leaf))
+            for number, text in report["lines"]:
+                if trial := self.trials.get(number):
+                    yield trial.key, LogLine(self.name, HOST, str(number), text)
+            self._take_in(report)
+
+    def usage(self, number: int) -> HostUsage | None:
+        found = self.progress.get(number, {}).get("usage")
+        return HostUsage(host=HOST, **found) if found and found.get("vcpus") else None
+
+    def publish(self, slots: int) -> None:
+        """Bring its orders into line with the record, which is stored first."""
+        job = self.job
+        stops = {n: trial.pruning or job.stop_requested for n, trial in self.trials.items()}
+        close = self.dismissed or job.stop_requested
+        if (state := (stops, close, slots)) == self._published:
+            return
+        self._run.save()
+        orders = [self._order(self.trials[n], stop)._asdict() for n, stop in stops.items()]
+        paths = self._run.paths
+        data = worker.encode(orders=orders, close=close, slots=slots)
+        self._published = None  # a write that fails may still have landed
+        paths.store.put(paths.key(worker.orders_key(self.name)), data)
+        self._published = state
+
+    def _take_in(self, report: Document) -> None:
+        self.reports_read += 1
+        self.last_taken, self.closed = report["taken"], report["closed"]
+        self.worked_s, self.size, self.quiet_s = report["worked_s"], report["size"], 0.0
+        for progress in (*report["running"], *report["ended"]):
+            if trial := self.trials.get(progress["number"]):
+                self.progress[progress["number"]] = progress
+                trial.started_at = trial.started_at or progress["started_at"]
+
+    def _order(self, trial: Trial, stop: bool) -> Order:
+        record, stint = self._run.record, trial.stints[-1]
+        training: dict[str, Any] = record.pipeline["training"]
+        code = record.staged and record.staged.code
+        values = {
+            **training["hyperparameters"],
+            **trial.params,
+            contract.PROGRAM: code and code.entry_point,
+        }
+        kept = {"checkpoints": keeps_checkpoints(self._run), "tensorboard": training["tensorboard"]}
+        return Order(
+            number=stint.number,
+            key=trial.key,
+            attempt=len(trial.stints),
+            hyperparameters={key: json.dumps(value) for key, value in values.items()},
+            limit_s=stint.limit_s,
+            share=stint.share,
+            alone=stint.alone,
+            mirrored=[name for name, wanted in kept.items() if wanted],
+            resume=all(earlier.end != "clash" for earlier in trial.stints[-2:]),
+            own_variables=list(training["environment"]),
+            stop=stop,
+        )
