@@ -41,13 +41,32 @@ class Profile:
 
     def __init__(self) -> None:
         self.fits = {"int", "float", *_PATTERNS}
-        self.empty = True
+        self.numbers = 0
+        self.words = 0  # values that are no numbers; exact only while they are few
+        self.first_word: tuple[int, str] | None = None  # with its line
 
-    def add(self, column: Any) -> None:
-        if not self.fits or column.null_count == len(column):
+    def add(self, column: Any, lines: Any) -> None:
+        if column.null_count == len(column):
             return
-        self.empty = False
         values = column.drop_null()
+        self._narrow(values)
+        if self.fits - {"bool"}:
+            self.numbers += len(values)
+        elif self.numbers > self.words or pc.any(looks_like_number(values[:_PROBE_ROWS])).as_py():
+            is_word = pc.invert(looks_like_number(column)).fill_null(False).to_numpy()
+            self.words += int(is_word.sum())
+            self.numbers += len(values) - int(is_word.sum())
+            if self.first_word is None and is_word.any():
+                self.first_word = int(lines[is_word.argmax()]), column[is_word.argmax()].as_py()
+        else:
+            self.words += len(values)
+
+    @property
+    def stray_word(self) -> tuple[int, str] | None:
+        """The first of the few values that turn a column of numbers into text."""
+        return self.first_word if self.numbers >= 3 * self.words else None
+
+    def _narrow(self, values: Any) -> None:
         implied: set[str] = set()
         # From the narrowest, since each spares the tests of those that it implies.
         for reading, wider in (
@@ -95,7 +114,7 @@ def settle(
 
 def _reading(profile: Profile, decimal: str | None, evident: str | None) -> Reading:
     fits = profile.fits
-    if profile.empty:
+    if not profile.numbers + profile.words:
         return "empty"
     if "digits" in fits:
         return "int" if "int" in fits else "text"  # as floats, long ids would run together

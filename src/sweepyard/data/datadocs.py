@@ -21,10 +21,20 @@ from sweepyard.data.judge import Judged
 from sweepyard.data.scan import Table
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-#: GX's page takes its scripts, styles, icons and logo from other sites.
-_REMOTE = re.compile(
-    r"<script\b.*?</script>|<link\b[^>]*>|<img\b[^>]*>|@font-face\s*\{.*?\}", re.DOTALL
+#: GX's page takes scripts, styles and images from other sites, and links to the rest of a site.
+_OUTSIDE = re.compile(
+    r"<(script|style|footer)\b.*?</\1>|<(link|img)\b[^>]*>| href=\"\.\./[^\"]*\"", re.DOTALL
 )
+#: GX escapes some of the data that it shows and not the rest. So markup passes through it as
+#: characters that Unicode keeps for a program's own use.
+_MASK = str.maketrans({"<": "\ufdd0", "&": "\ufdd1", '"': "\ufdd2"})
+_UNMASK = str.maketrans({"\ufdd0": "&lt;", "\ufdd1": "&amp;", "\ufdd2": "&quot;"})
+_MARKUP_KEYS = ("styling", "icon", "html_success_icon", "formatted_json")
+
+
+class _View(DefaultJinjaPageView):  # type: ignore[misc]
+    def _validate_document(self, document: Any) -> None:
+        """Take the document as the dict that GX turns it into anyway."""
 
 
 def render(name: str, table: Table, judged: Sequence[Judged]) -> str:
@@ -43,15 +53,27 @@ def render(name: str, table: Table, judged: Sequence[Judged]) -> str:
             meta={
                 "great_expectations_version": gx.__version__,
                 "run_id": RunIdentifier(run_name=name, run_time=datetime.now(UTC)),
-                "batch_spec": {"files": some(f.name for f in table.files), "rows": table.rows},
+                "active_batch_definition": {"data_asset_name": some(f.name for f in table.files)},
+                "batch_spec": {"files": len(table.files), "rows": table.rows},
             },
         )
-        document = ValidationResultsPageRenderer().render(result)
-        page = DefaultJinjaPageView().render(document, show_how_to_buttons=False)
+        document = ValidationResultsPageRenderer().render(result).to_json_dict()
+        page = _View().render(_masked(document), show_how_to_buttons=False)
     style = files("sweepyard.data").joinpath("datadocs.css").read_text()
     policy = f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-    page = _REMOTE.sub("", page).replace("<head>", f"<head>{policy}", 1)
+    page = _OUTSIDE.sub("", page).translate(_UNMASK).replace("<head>", f"<head>{policy}", 1)
     return page.replace("</head>", f"<style>{style}</style></head>", 1)
+
+
+def _masked(part: Any) -> Any:
+    if isinstance(part, dict):
+        masked = {k: v if k in _MARKUP_KEYS else _masked(v) for k, v in part.items()}
+        if isinstance(masked.get("template"), str):  # GX's own words, or a column's name
+            masked["template"] = masked["template"].replace("<br>".translate(_MASK), "<br>")
+        return masked
+    if isinstance(part, list | tuple):
+        return [_masked(item) for item in part]
+    return part.translate(_MASK) if isinstance(part, str) else part
 
 
 def _result(judged: Judged, table: Table) -> Any:
@@ -59,11 +81,24 @@ def _result(judged: Judged, table: Table) -> Any:
     failure = {
         "raised_exception": outcome.error is not None,
         "exception_message": outcome.error,
-        "exception_traceback": judged.check.detail,
+        "exception_traceback": "",
     }
     return ExpectationValidationResult(
         success=outcome.success,
         expectation_config=engine.configure(judged.expectation),
-        result={} if outcome.error else outcome.result,
+        result={} if outcome.error else _with_places(outcome.result, table),
         exception_info=failure,
     )
+
+
+def _with_places(result: dict[str, Any], table: Table) -> dict[str, Any]:
+    """Each example of an unexpected value with its file and line."""
+    indexes = result.get("partial_unexpected_index_list") or ()
+    examples = [
+        f"{table.row(int(index)).place}: {value}"
+        for index, value in zip(indexes, result.get("partial_unexpected_list") or (), strict=False)
+    ]
+    if not examples:
+        return result
+    kept = {key: value for key, value in result.items() if not key.startswith("partial_")}
+    return kept | {"partial_unexpected_list": examples}

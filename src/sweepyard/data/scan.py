@@ -1,10 +1,12 @@
 """A channel's files as one table: read once, then served in chunks or by the column."""
 
+import io
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 
@@ -15,10 +17,13 @@ from sweepyard.data.readers import Reader
 from sweepyard.data.spool import Spool
 from sweepyard.data.tables import Kind, Layout, detect
 from sweepyard.data.text import Unreadable
+from sweepyard.spec.data import Dataset
 
 CHUNK_ROWS = 500_000
 CHUNK_BYTES = 48 << 20
 MAX_UNREADABLE = 10
+_SMALL_BYTES = 4 << 20
+_FETCHED_AT_ONCE = 16
 
 
 @dataclass
@@ -30,6 +35,7 @@ class TableFile:
     filled: Counter[str] = field(default_factory=Counter)
     readings: dict[str, Reading] = field(default_factory=dict)  # of a CSV file
     quirks: set[str] = field(default_factory=set)
+    stray_words: dict[str, tuple[int, str]] = field(default_factory=dict)  # line and value
 
 
 class Row(NamedTuple):
@@ -59,9 +65,13 @@ class Table:
         self._stored: list[_Stored] = []
         files = [file for file in source.files if file.name in kinds]
         progress = Progress(f"Checking {source.name}", sum(file.size for file in files))
-        for file in files:
+        for file, stream in _opened(source, files):
             try:
-                self.files.append(self._scan(source, file, kinds[file.name], known, progress))
+                with stream:
+                    kind = kinds[file.name]
+                    self.files.append(
+                        self._scan(file, stream, kind, source.channel, known, progress)
+                    )
             except Unreadable as error:
                 self.unreadable.append(f"{file.name}: {error}")
                 if len(self.unreadable) == MAX_UNREADABLE:
@@ -131,39 +141,43 @@ class Table:
 
     def _scan(
         self,
-        source: Source,
         file: SourceFile,
+        stream: BinaryIO,
         kind: Kind,
+        dataset: Dataset,
         known: Collection[str],
         progress: Progress,
     ) -> TableFile:
         if not file.size:
             return TableFile(file.name, Layout(kind))
-        with source.open(file) as stream:
-            layout = detect(stream, kind, source.channel, known)
-            scanned = TableFile(file.name, layout)
-            profiles = {name: Profile() for name in layout.columns}
-            reader, done = Reader(stream, layout, source.channel), 0
-            for table, lines in reader.pieces():
-                for name, column in zip(table.column_names, table.columns, strict=True):
-                    scanned.filled[name] += len(column) - column.null_count
-                    if profiles:
-                        profiles[name].add(column)
-                    else:
-                        seen = scanned.types.get(name, column.type)
-                        scanned.types[name] = _common_type(seen, column.type)
-                self._keep(scanned, table, lines)
-                progress.add(max(stream.tell() - done, 0))
-                done = max(stream.tell(), done)
-                progress.report()
+        layout = detect(stream, kind, dataset, known)
+        scanned = TableFile(file.name, layout)
+        profiles = {name: Profile() for name in layout.columns}
+        reader, done = Reader(stream, layout, dataset), 0
+        for table, lines in reader.pieces():
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                scanned.filled[name] += len(column) - column.null_count
+                if profiles:
+                    profiles[name].add(column, lines)
+                else:
+                    seen = scanned.types.get(name, column.type)
+                    scanned.types[name] = _common_type(seen, column.type)
+            self._keep(scanned, table, lines)
+            progress.add(max(stream.tell() - done, 0))
+            done = max(stream.tell(), done)
+            progress.report()
+        progress.add(file.size - done)
+        progress.report()
         scanned.layout, scanned.quirks = replace(layout, encoding=reader.encoding), reader.quirks
         if profiles:
-            scanned.readings = settle(profiles, source.channel.decimal, layout.delimiter)
+            scanned.readings = settle(profiles, dataset.decimal, layout.delimiter)
             for name, reading in scanned.readings.items():
                 if reading == "empty" and name.startswith("Unnamed: "):
                     scanned.quirks.add("trailing")
                 else:
                     scanned.types[name] = TYPES[reading]
+                if word := profiles[name].stray_word:
+                    scanned.stray_words[name] = word
         return scanned
 
     def _keep(self, file: TableFile, table: Any, lines: Any) -> None:
@@ -175,6 +189,25 @@ class Table:
             self._stored.append(_Stored(self.rows, table.num_rows, file, names, number))
         file.rows += table.num_rows
         self.rows += table.num_rows
+
+
+def _opened(source: Source, files: list[SourceFile]) -> Iterator[tuple[SourceFile, BinaryIO]]:
+    """In order. Small objects in S3 are fetched several at a time, as waiting is their cost."""
+
+    def fetch(file: SourceFile) -> BinaryIO | None:
+        if file.size > _SMALL_BYTES:
+            return None
+        with source.open(file) as stream:
+            return io.BytesIO(stream.read())
+
+    if source.origin is None:
+        yield from ((file, source.open(file)) for file in files)
+        return
+    with ThreadPoolExecutor(_FETCHED_AT_ONCE) as pool:
+        for start in range(0, len(files), _FETCHED_AT_ONCE):
+            batch = files[start : start + _FETCHED_AT_ONCE]
+            for file, stream in zip(batch, pool.map(fetch, batch), strict=True):
+                yield file, stream or source.open(file)
 
 
 def _common_type(first: Any, second: Any) -> Any:

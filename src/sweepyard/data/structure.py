@@ -5,7 +5,7 @@ from collections import defaultdict
 from sweepyard.data.files import some
 from sweepyard.data.scan import Table, TableFile
 from sweepyard.errors import Findings
-from sweepyard.spec.data import Dataset
+from sweepyard.spec.data import CSV_SETTINGS, Dataset
 
 _DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _QUIRKS = {
@@ -37,7 +37,10 @@ def check_structure(table: Table, dataset: Dataset, named: set[str], built_in: b
         return found
     _compare_columns(files, found)
     if not found.errors:
-        found.warnings += _empty_columns(table, files, named)
+        found.warnings += _empty_columns(table, files, named) + _stray_words(files)
+    settings = [key for key in CSV_SETTINGS if getattr(dataset, key)]
+    if settings and not csv_files:
+        found.warnings.append(f"`{settings[0]}` has no effect, as none of the files is CSV.")
     if built_in and (headed := [file.name for file in csv_files if file.layout.has_header]):
         found.warnings.append(
             f"{some(headed)} has a header, and SageMaker's built-in algorithms read CSV without "
@@ -71,8 +74,8 @@ def _compare_columns(files: list[TableFile], found: Findings) -> None:
             ]
             found.errors.append(
                 f"{some(file.name for file in group)}: the columns differ from {usual.name}'s: it "
-                f"{' and '.join(parts)}. Give all files the same columns; if they are not one "
-                "table, use a channel for each or set `format: files`."
+                f"{' and '.join(parts)}. Give all files the same columns. If they have no header, "
+                "set `columns`; if they are not one table, `format: files`."
             )
     in_order = list(usual.types)
     moved = [f.name for f in files if f.layout.kind == "csv" and list(f.types) != in_order]
@@ -90,6 +93,19 @@ def _empty_columns(table: Table, files: list[TableFile], named: set[str]) -> lis
         for name in table.columns
         if name in named and table.filled[name]
         if (empty := [file.name for file in files if not file.filled[name]])
+    ]
+
+
+def _stray_words(files: list[TableFile]) -> list[str]:
+    """A row of units or totals, a spreadsheet's error or an unlisted mark makes numbers text."""
+    strays = [(file.name, *stray) for file in files for stray in file.stray_words.items()]
+    if not strays:
+        return []
+    name, _, (line, value) = strays[0]
+    columns = some(dict.fromkeys(repr(column) for _, column, _ in strays), 3)
+    return [
+        f"a few values that are not numbers make {columns} text, such as {value[:40]!r} in {name} "
+        f"line {line}. Correct them, or list marks for a missing value in `missing_values`."
     ]
 
 

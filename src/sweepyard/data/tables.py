@@ -13,7 +13,7 @@ from pathlib import PurePosixPath
 from typing import IO, Literal, NamedTuple
 
 from sweepyard.data.text import MAX_LINE_CHARS, Text, Unreadable, is_gzip, peek
-from sweepyard.spec.data import Dataset
+from sweepyard.spec.data import CSV_SETTINGS, Dataset
 
 Kind = Literal["csv", "jsonl", "parquet"]
 
@@ -94,8 +94,8 @@ def table_kinds(names: Sequence[str], dataset: Dataset) -> dict[str, Kind]:
     kinds = {name: kind for name in names if (kind := kind_of(name, dataset))}
     content_type = (dataset.content_type or "").lower()
     declared = next((k for word, k in _CONTENT_TYPES.items() if word in content_type), None)
-    settings = ("expectations", "columns", "header_line", "delimiter", "decimal", "encoding")
-    wanted = declared or dataset.missing_values or any(getattr(dataset, s) for s in settings)
+    settings = ("expectations", "encoding", "missing_values", *CSV_SETTINGS)
+    wanted = declared or any(getattr(dataset, s) for s in settings)
     if kinds:
         return kinds if wanted or len(kinds) == len(names) else {}
     return dict.fromkeys(names, declared or "csv") if wanted else {}
@@ -126,7 +126,7 @@ def detect(file: IO[bytes], kind: Kind, dataset: Dataset, known: Collection[str]
     file.seek(0)
     if "\0" in sample or magic == b"PK\x03\x04":
         raise Unreadable(
-            "this is not a text file. Save a workbook as CSV; "
+            "it holds NUL bytes, so it is damaged or is not text. Save a workbook as CSV; "
             "if the channel is not a table, set `format: files`."
         )
     if kind == "jsonl" or (not dataset.format and re.match(r'\s*(\[\s*)?\{\s*"', sample)):

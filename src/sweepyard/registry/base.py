@@ -60,11 +60,13 @@ def group_name(name: str) -> str:
 
 
 def group_of(pipeline: Pipeline) -> str:
-    return pipeline.registry.group or group_name(pipeline.name)
+    group = pipeline.registry.group
+    return group_name(pipeline.name) if group is None else group
 
 
 def group_key(group: str, leaf: str) -> str:
-    return f"registry/{group}/{leaf}"
+    """SageMaker does not tell upper from lower case in a group's name."""
+    return f"registry/{group.lower()}/{leaf}"
 
 
 def write_version(store: Store, key: str, model: ModelVersion) -> None:

@@ -21,7 +21,10 @@ from sweepyard.registry.version import ModelVersion
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.target import Target
 
-_ECR_IMAGE = re.compile(r"\d{12}\.dkr[.-]ecr(?:-fips)?\.([a-z0-9-]+)\.[a-z.]+/\S+")
+_ECR_IMAGE = re.compile(
+    r"(?P<account>\d{12})\.dkr[.-]ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.[a-z.]+/"
+    r"(?P<repository>[^\s:@]+)(?::(?P<tag>[^\s@]+))?(?:@(?P<digest>\S+))?"
+)
 
 
 def check(pipeline: Pipeline, target: Target) -> Findings:
@@ -36,6 +39,35 @@ def check(pipeline: Pipeline, target: Target) -> Findings:
 
 
 def check_online(pipeline: Pipeline, target: Target) -> Findings:
+    return Findings.merge([_check_champion(pipeline, target), _check_image(pipeline, target)])
+
+
+def _check_image(pipeline: Pipeline, target: Target) -> Findings:
+    """A serving image of the user's own is not pulled until the model is registered."""
+    inference = pipeline.registry.inference
+    ecr = _ECR_IMAGE.fullmatch(inference.image_uri or "") if inference else None
+    if ecr is None or target.name != "aws":
+        return Findings()
+    image = (
+        {"imageDigest": ecr["digest"]} if ecr["digest"] else {"imageTag": ecr["tag"] or "latest"}
+    )
+    try:
+        target.aws.call(
+            "ecr",
+            "describe_images",
+            registryId=ecr["account"],
+            repositoryName=ecr["repository"],
+            imageIds=[image],
+        )
+    except AwsError as error:
+        if error.code in ("ImageNotFoundException", "RepositoryNotFoundException"):
+            text = f"registry.inference.image_uri: there is no {ecr[0]}. Correct it, or push it."
+            return Findings(errors=[text])
+        return Findings(notes=[f"Could not check that {ecr[0]} exists ({error.code})."])
+    return Findings()
+
+
+def _check_champion(pipeline: Pipeline, target: Target) -> Findings:
     """Whether the registry can be read, and its champion compared with."""
     group, objective = group_of(pipeline), pipeline.sweep.objective
     if not is_group_name(group):
@@ -132,7 +164,7 @@ def _check_package(pipeline: Pipeline, target: Target, serving: Serving) -> Find
     inference = pipeline.registry.inference
     if inference and inference.image_uri and target.name == "aws":
         ecr = _ECR_IMAGE.fullmatch(inference.image_uri)
-        if ecr is None or ecr[1] != region:
+        if ecr is None or ecr["region"] != region:
             errors.append(
                 f"registry.inference.image_uri: a model package's image must be in Amazon ECR "
                 f"in {region}, and {inference.image_uri} is not. Push it there."

@@ -32,8 +32,7 @@ def _spec(run: RunContext, artifact_uri: str) -> JobSpec:
     if staged is None or staged.held_out is None or staged.evaluate_code is None:
         raise RunFailed("The held-out data was not staged; stage the run before evaluating it.")
     channels = (ChannelInput(name="model", uri=artifact_uri), staged.held_out.input)
-    # A regex or step counter describes the training script's output. This script prints the
-    # same metric in the same way, but only once.
+    # The script prints the metric as the training script does, but counts no steps.
     objective = run.pipeline.sweep.objective.model_copy(update={"step": None})
     return JobSpec(
         single_host(run.pipeline.training), staged.evaluate_code, channels, {}, objective

@@ -11,6 +11,7 @@ from sweepyard.spec.base import Location, Section
 
 InputMode = Literal["File", "FastFile", "Pipe", "FSx"]
 
+CSV_SETTINGS = ("columns", "header_line", "delimiter", "decimal")
 MAX_CHANNELS = 20  # SageMaker's limit, as is the pattern
 _CHANNEL_NAME = re.compile(r"(?!\.+$)[A-Za-z0-9._-]{1,64}")
 
@@ -79,7 +80,7 @@ class Dataset(Section):
 
     @model_validator(mode="after")
     def _settings_apply(self) -> Self:
-        unused = ["columns", "header_line", "delimiter", "decimal"]
+        unused = list(CSV_SETTINGS)
         if self.format in ("parquet", "files"):
             unused.append("encoding")
         if self.format == "files":

@@ -1,0 +1,128 @@
+"""`sweepyard validate` beside plain great-expectations on a table read whole by pandas.
+
+    python benchmarks/validation.py [--rows 20000000]
+
+Both are whole processes that run one suite on one generated CSV file, at a quarter of the rows
+and at all of them. Exits 1 if Sweepyard passes 1.5 GB, or its time grows faster than the rows.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MAX_GB = 1.5
+#: How much more CPU time a row may take in the large table than in the small one.
+MAX_GROWTH = 1.25
+BLOCK_ROWS = 250_000
+SUITE: list[tuple[str, dict[str, Any]]] = [
+    ("table_columns_to_match_set", {"column_set": ["id", "x", "y", "kind", "label"]}),
+    ("table_row_count_to_be_between", {"min_value": 1000}),
+    ("column_values_to_not_be_null", {"column": "id"}),
+    ("column_values_to_be_unique", {"column": "id"}),
+    ("column_values_to_be_between", {"column": "x", "min_value": -10, "max_value": 10}),
+    ("column_mean_to_be_between", {"column": "x", "min_value": -1, "max_value": 1}),
+    ("column_values_to_not_be_null", {"column": "y", "mostly": 0.9}),
+    ("column_median_to_be_between", {"column": "y", "min_value": 0, "max_value": 100}),
+    ("column_values_to_be_in_set", {"column": "kind", "value_set": ["red", "white", "rosé"]}),
+    ("column_values_to_be_in_set", {"column": "label", "value_set": [0, 1]}),
+]
+BASELINE = """
+import json, sys
+import great_expectations as gx, pandas as pd
+suite = gx.ExpectationSuite("suite", json.load(open("suite.json")))
+asset = gx.get_context(mode="ephemeral").data_sources.add_pandas("p").add_dataframe_asset("a")
+batch = asset.add_batch_definition_whole_dataframe("b").get_batch({"dataframe": pd.read_csv("t.csv")})
+sys.exit(not batch.validate(suite).success)
+"""
+PIPELINE = """
+name: validation-benchmark
+data: {channels: {train: {source: t.csv, expectations: suite.json}}}
+training: {entry_point: train.py}
+sweep: {objective: {metric: loss, goal: minimize}}
+"""
+
+
+class Cost(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_gb: float
+
+
+def write_table(path: Path, rows: int) -> None:
+    import numpy as np
+    import pyarrow as pa
+    from pyarrow import csv
+
+    random = np.random.default_rng(0)
+    with path.open("wb") as file:
+        for start in range(0, rows, BLOCK_ROWS):
+            count = min(BLOCK_ROWS, rows - start)
+            columns = {
+                "id": np.arange(start, start + count),
+                "x": random.normal(size=count).round(4),
+                "y": pa.array(
+                    random.uniform(0, 99, count).round(2), mask=random.random(count) < 0.02
+                ),
+                "kind": pa.array(["red", "white", "rosé"]).take(random.integers(3, size=count)),
+                "label": random.integers(2, size=count),
+            }
+            csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=not start))
+
+
+def measure(command: list[str], folder: Path) -> Cost:
+    environment = {**os.environ, "SWEEPYARD_HOME": str(folder / "home")}
+    began = time.monotonic()
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command[0]} failed:\n{(folder / 'log').read_text()[-2000:]}")
+    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime, peak_bytes / 1e9)
+
+
+def compare(rows: int) -> Cost:
+    """Prints one size's figures, and returns Sweepyard's."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        suite = [{"type": f"expect_{kind}", "kwargs": kwargs} for kind, kwargs in SUITE]
+        (folder / "suite.json").write_text(json.dumps(suite))
+        (folder / "pipeline.yaml").write_text(PIPELINE)
+        (folder / "train.py").touch()
+        write_table(folder / "t.csv", rows)
+        print(f"{rows:,} rows, {(folder / 't.csv').stat().st_size / 1e6:,.0f} MB", flush=True)
+        command = [str(Path(sys.executable).with_name("sweepyard")), "validate", "pipeline.yaml"]
+        costs = {
+            "pandas and GX": measure([sys.executable, "-c", BASELINE], folder),
+            "Sweepyard": measure(command, folder),
+            "again, unchanged": measure(command, folder),
+        }
+    base = costs["pandas and GX"]
+    for label, cost in costs.items():
+        print(
+            f"  {label:17}{cost.wall_s:7.1f} s{cost.cpu_s:7.1f} CPU s ({cost.cpu_s / base.cpu_s:.2f}x)"
+            f"{cost.peak_gb:6.2f} GB ({cost.peak_gb / base.peak_gb:.2f}x)",
+            flush=True,
+        )
+    return costs["Sweepyard"]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=20_000_000)
+    rows = parser.parse_args().rows
+    small, large = compare(rows // 4), compare(rows)
+    growth = large.cpu_s / small.cpu_s / 4
+    print(f"Peak memory {large.peak_gb:.2f} GB; the limit is {MAX_GB}.")
+    print(f"CPU time per row at 4 times the rows: {growth:.2f}x; the limit is {MAX_GROWTH}.")
+    return int(large.peak_gb > MAX_GB or growth > MAX_GROWTH)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
