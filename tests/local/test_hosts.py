@@ -1,5 +1,7 @@
 import http.server
 import json
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -60,6 +62,31 @@ def test_job_with_its_own_network_still_reaches_the_machines_servers(mounted):
         said = mounted.result(script, **CUSTOM)
         server.shutdown()
     assert said == {"algo-1": [2**20], "algo-2": [2**20]}
+
+
+def test_relay_carries_the_web_and_dns(mounted):
+    # The "outside" is a network of this test's own, where it may take ports 80 and 53.
+    code = """if True:
+        import os, socket
+        from sweepyard.jobs import local_network
+
+        local_network._enter()
+        web, dns = socket.socket(), socket.socket(type=socket.SOCK_DGRAM)
+        web.bind(("127.0.0.9", 80))
+        dns.bind(("127.0.0.53", 53))
+        web.listen()
+        local_network._text = lambda path: "nameserver 127.0.0.53" * path.endswith("resolv.conf")
+        local_network.isolate()
+
+        socket.create_connection(("127.0.0.9", 80)).sendall(b"GET")
+        asker = socket.socket(type=socket.SOCK_DGRAM)
+        asker.sendto(b"who?", ("127.0.0.53", 53))
+        question, relay = dns.recvfrom(99)
+        dns.sendto(question + b" me", relay)
+        print(web.accept()[0].recv(99).decode(), asker.recv(99).decode())
+    """
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60)
+    assert printed == "GET who? me\n"
 
 
 def test_failing_host_stops_the_others_and_gives_the_reason(either):

@@ -44,7 +44,8 @@ VALUES = {
     "zlast": '"quoted"',
 }
 SCRIPT = """
-seen = {name: text for name, text in env.items() if name.startswith("SM_")}
+NAMES = ("SM_", "SAGEMAKER_JOB_NAME", "SAGEMAKER_REGION", "TRAINING_JOB_NAME", "CURRENT_HOST")
+seen = {name: text for name, text in env.items() if name.startswith(NAMES)}
 config = json.load(open(env["SM_INPUT_CONFIG_DIR"] + "/hyperparameters.json"))
 say({"arguments": sys.argv[1:], "variables": seen, "config": config, "base": str(model.parent)})
 """

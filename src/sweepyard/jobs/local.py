@@ -23,6 +23,7 @@ from sweepyard.container.contract import PROGRAM, SUBMIT_DIRECTORY
 from sweepyard.errors import ConfigError, SweepyardError
 from sweepyard.home import scratch_name
 from sweepyard.jobs.backend import ENDED, HostUsage, JobRef, JobStatus, LogLine, Request
+from sweepyard.jobs.limits import require_valid
 from sweepyard.jobs.local_entry import entry_command
 from sweepyard.jobs.local_folder import MARKER, JobFolder, remove_tree
 from sweepyard.jobs.local_logs import LocalFollower
@@ -76,6 +77,7 @@ class LocalBackend:
         self._adopted: list[JobFolder] = []
 
     def submit(self, request: Request) -> None:
+        require_valid(request)
         name = request["TrainingJobName"]
         folder = self._folder(name)
         if folder.path.exists():

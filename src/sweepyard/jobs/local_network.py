@@ -55,9 +55,9 @@ def isolate() -> int:
     relay = os.fork()
     if relay == 0:
         try:
-            ours.close()
-            os.closerange(3, theirs.fileno())  # above all, the job's lock
-            _relay(theirs)
+            os.dup2(theirs.fileno(), 0)
+            os.closerange(3, 1024)  # above all, the job's lock
+            _relay(socket.socket(fileno=0))
         finally:
             os._exit(0)
     theirs.close()

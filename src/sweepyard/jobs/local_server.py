@@ -4,6 +4,7 @@ The server lasts as long as the process that submits to it. Supervisors last as 
 """
 
 import contextlib
+import gzip  # noqa: F401  (tarfile would import it again in each supervisor)
 import json
 import os
 import signal
@@ -69,7 +70,8 @@ def _supervise(order: dict[str, Any], lock: int, ends: int, can_mount: bool) -> 
     folder = JobFolder(Path(order["folder"]))
     if not folder.claim(Path(order["draft"]), lock):
         return
-    os.environ.clear()
+    for name in os.environ.keys() - order["environ"].keys():
+        del os.environ[name]
     os.environ.update(order["environ"])
     hidden = any(Path(order[key]).is_relative_to(BASE_DIR) for key in ("folder", "python"))
     private = can_mount and order["private_mounts"] and not hidden

@@ -32,14 +32,17 @@ class Setup:
         return contract.host_names(self.request["ResourceConfig"].get("InstanceCount", 1))
 
     @cached_property
+    def values(self) -> dict[str, Any]:
+        return contract.decode(self.request["HyperParameters"])
+
+    @cached_property
     def switched(self) -> str | None:
         """The distribution that AWS's image would launch."""
         return cluster.switched_on(self.request["HyperParameters"])
 
     @cached_property
     def distribution(self) -> str | None:
-        values = contract.decode(self.request["HyperParameters"])
-        launched: str | None = values.get(contract.LAUNCHED_DISTRIBUTION)
+        launched: str | None = self.values.get(contract.LAUNCHED_DISTRIBUTION)
         return launched or self.switched
 
     @cached_property
@@ -67,7 +70,8 @@ class Setup:
         env = {name: text for name, text in os.environ.items() if not name.startswith("SM_")}
         env["PATH"] = os.pathsep.join([os.path.dirname(self.python), *os.get_exec_path()])
         env.update(PYTHONUNBUFFERED="1", PYTHONIOENCODING="utf-8")
-        env["TRAINING_JOB_NAME"] = self.request["TrainingJobName"]
+        env["TRAINING_JOB_NAME"] = env["SAGEMAKER_JOB_NAME"] = self.request["TrainingJobName"]
+        env["SAGEMAKER_REGION"] = self.values.get("sagemaker_region", "")
         if len(self.names) > 1:
             env.setdefault("OMP_NUM_THREADS", str(self.cpus))
         image = self.request["AlgorithmSpecification"].get("TrainingImage", "")
@@ -94,7 +98,7 @@ class Setup:
     def _lay_out(self, host: Host) -> None:
         for part in ("input/config", "input/data", "model", "output/data", "output/intermediate"):
             (host.folder / part).mkdir(parents=True)
-        bundle = Path(contract.decode(self.request["HyperParameters"])[contract.SUBMIT_DIRECTORY])
+        bundle = Path(self.values[contract.SUBMIT_DIRECTORY])
         if bundle.is_dir():
             shutil.copytree(bundle, host.folder / "code")
         else:

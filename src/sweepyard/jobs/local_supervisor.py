@@ -18,6 +18,8 @@ from sweepyard.jobs.local_setup import Setup
 from sweepyard.jobs.local_usage import FIRST_PERIOD_S
 
 _STOP_CHECK_S = 0.1
+#: Where there is no /proc, each sample starts `ps`.
+_SHORTEST_SAMPLE_GAP_S = FIRST_PERIOD_S if local_linux.IS_LINUX else 1.0
 _LONGEST_SAMPLE_GAP_S = 2.0
 _SAVE_USAGE_EVERY_S = 30.0
 #: After a host fails, the one that caused it may still be printing its traceback.
@@ -116,7 +118,7 @@ class Supervisor:
                 running.sample()
                 self._folder.lock.touch()
                 period_s = max(meter.series.period_s for meter in running.meters.values())
-                gap_s = min(period_s, _LONGEST_SAMPLE_GAP_S)
+                gap_s = min(max(period_s, _SHORTEST_SAMPLE_GAP_S), _LONGEST_SAMPLE_GAP_S)
                 sample_at = max(sample_at + gap_s, now + gap_s / 2)
             if now >= saved + _SAVE_USAGE_EVERY_S:
                 self._save_usage(running, final=False)

@@ -13,6 +13,8 @@ FIRST_PERIOD_S = 0.25
 MAX_POINTS = 240
 #: Rates are averaged when points merge; the others are levels, which keep their peak.
 _RATES = ("vcpus", "gpus")
+#: The least time between measurements.
+_REST_S = {"memory_gib": 0.0, "disk_gib": 1.0, "gpus": 1.0}
 #: A measurement that is slow to take is repeated only after this many times its duration.
 _REST_FACTOR = 50
 
@@ -56,7 +58,7 @@ class Meter:
         self._started = self._sampled = time.monotonic()
         self._cpu_s = 0.0
         self._levels: dict[str, float] = {}
-        self._due = dict.fromkeys(("memory_gib", "disk_gib", "gpus"), 0.0)
+        self._due = dict.fromkeys(_REST_S, 0.0)
         self._peak_gib = 0.0
         self._mean_vcpus = 0.0
 
@@ -65,14 +67,11 @@ class Meter:
         cpu_s = processes.cpu_seconds(tree)
         vcpus = max(cpu_s - self._cpu_s, 0.0) / max(now - self._sampled, 1e-3)
         self._cpu_s, self._sampled = cpu_s, now
-        for name in self._due:
+        for name, rest_s in _REST_S.items():
             if now >= self._due[name]:
-                began, cpu_began = time.monotonic(), time.process_time()
+                began = time.process_time()
                 self._levels.update(self._measure(name, tree))
-                if name == "gpus":  # the work is another program's
-                    self._due[name] = now + 10 * (time.monotonic() - began)
-                else:
-                    self._due[name] = now + _REST_FACTOR * (time.process_time() - cpu_began)
+                self._due[name] = now + max(rest_s, _REST_FACTOR * (time.process_time() - began))
         self.series.add(now - self._started, {"vcpus": vcpus, **self._levels})
 
     def note_exit(self, cpu_s: float, peak_bytes: int) -> None:
