@@ -90,7 +90,7 @@ def _groups(name: str, dimension: Dimension, trials: Sequence[Trial]) -> list[li
     """The trials' indices, by choice, or by stretches of a range that hold as many each."""
     values = [position(dimension, trial.params.get(name)) for trial in trials]
     known = sorted(value for value in values if value is not None)
-    stretches = min(10, max(3, round(len(trials) ** 0.5 * 0.8)))
+    stretches = min(10, max(3, round(len(trials) ** 0.5)))
     if dimension.choices is None and len(set(known)) > stretches:
         edges = [known[len(known) * part // stretches] for part in range(1, stretches)]
         values = [None if value is None else bisect(edges, value) for value in values]
