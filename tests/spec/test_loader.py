@@ -263,7 +263,7 @@ def test_limits(refused, text, limit):
 
 def test_a_flood_of_problems_is_cut_short(refused):
     problems = refused(GOOD + "".join(f"k{n}: 1\n" for n in range(150)))
-    assert problems[100:] == ["... and 50 more problems."]
+    assert problems[100:] == ["... and more problems."]
 
 
 @pytest.mark.parametrize(

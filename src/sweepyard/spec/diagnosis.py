@@ -7,6 +7,7 @@ at once, each one found is mended or cut out of the tree, and the rest is checke
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +20,8 @@ from sweepyard.spec.tree import Key, Node, Problem, clip, closest, dotted
 M = TypeVar("M", bound=BaseModel)
 
 _ROUNDS = 12
+#: Problems looked at in one round; a file with more is hardly a pipeline.
+_MOST = 200
 _CONTAINERS = {"dict_type", "list_type", "model_type"}
 _EXPECTED = {
     "bool_parsing": "true or false",
@@ -61,6 +64,7 @@ class Diagnosis(Generic[M]):
         self.result: M | None = None
         self.problems: list[Problem] = []
         self._model = model
+        self._sections = list(sections(model))
         self._root = root
         self._cut: list[Key] = []
         for _ in range(_ROUNDS):
@@ -81,6 +85,7 @@ class Diagnosis(Generic[M]):
         # Where one member of a union fits in outline, the others' complaints are noise.
         outer = {key[:length] for key in by_key for length in range(len(key))}
         found = {key: errors for key, errors in by_key.items() if key not in outer}
+        found = dict(islice(found.items(), _MOST))
         # A mended key may be the one that is missing, so mending gets a round of its own.
         if not sum(self._mend(key, errors) for key, errors in found.items()):
             doomed = [self._report(key, errors) for key, errors in found.items()]
@@ -121,7 +126,7 @@ class Diagnosis(Generic[M]):
 
     def _meant_key(self, name: str, section: type[BaseModel]) -> tuple[str | None, str]:
         fields = section.model_fields
-        homes = [key for key, model in sections(self._model) if name in model.model_fields]
+        homes = [key for key, model in self._sections if name in model.model_fields]
         longer = [field for field in fields if field.startswith(f"{name}_")]
         meant = longer[0] if len(longer) == 1 else closest(name, fields)
         if meant and (longer or not homes):
@@ -158,7 +163,9 @@ class Diagnosis(Generic[M]):
     def _mismatch(self, key: Key, errors: list[ErrorDetails]) -> str:
         annotation = annotation_at(self._model, key)
         expected = dict.fromkeys(_expected(error, annotation) for error in errors)
-        return f"expected {' or '.join(expected)}, not {_describe(self._root.nearest(key))}"
+        if "a number" in expected:
+            expected.pop("a whole number", None)
+        return f"expected {_either(list(expected))}, not {_describe(self._root.nearest(key))}"
 
     def _cut_out(self, key: Key) -> None:
         while key and isinstance(key[-1], int):
@@ -183,12 +190,16 @@ def _keep_text(node: Node, annotation: Any) -> None:
 def _expected(error: ErrorDetails, annotation: Any) -> str:
     kind = error["type"]
     if kind == "literal_error" and (options := literals_in(annotation)):
-        return " or ".join(filter(None, (", ".join(options[:-1]), options[-1])))
+        return _either(options)
     if kind == "model_type" and (model := model_in(annotation)):
         return f"a mapping with keys from {', '.join(model.model_fields)}"
     if kind in _EXPECTED:
         return _EXPECTED[kind].format(**error.get("ctx", {}))
     return error["msg"].removeprefix("Input should be ")
+
+
+def _either(options: list[str]) -> str:
+    return " or ".join(filter(None, (", ".join(options[:-1]), options[-1])))
 
 
 def _describe(node: Node) -> str:

@@ -40,7 +40,7 @@ class PipelineFile:
         problems = parser.problems + apply_overrides(root, overrides)
         diagnosis = Diagnosis(Pipeline, root, folder, lambda: _across_sections(root, folder))
         if problems or diagnosis.result is None:
-            raise refusal(problems + diagnosis.problems)
+            raise refusal(problems + diagnosis.problems, otherwise=f"{path} has too many faults.")
         self.pipeline = diagnosis.result
 
     def locate(self, message: str) -> str:

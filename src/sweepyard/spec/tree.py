@@ -106,5 +106,5 @@ def refusal(problems: Iterable[Problem], otherwise: str = "") -> ConfigError:
     ordered = sorted(dict.fromkeys(problems), key=lambda p: (not p.place.line, p.place.line))
     lines = [str(problem) for problem in ordered[:MAX_SHOWN]]
     if len(ordered) > MAX_SHOWN:
-        lines.append(f"... and {len(ordered) - MAX_SHOWN:,} more problems.")
+        lines.append("... and more problems.")
     return ConfigError("\n".join(lines) or otherwise)
