@@ -1,5 +1,7 @@
 """The `sweepyard` command: finds its subcommands, and turns errors into exit statuses."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -74,7 +76,11 @@ def _hide_flag_types(command: Any) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # the process is ours
+        arguments = sys.argv[1:]
+        # Imports make many objects and little garbage; collecting it took a fifth of start-up.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     invocation.arguments, invocation.file, invocation.printed_json = arguments, None, False
     invocation.json_stream = sys.stdout if "--json" in arguments else None
     # SIGTERM then takes the same way out as Ctrl-C, which stops the run's jobs.

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from sweepyard.errors import ConfigError, DataRejected
-from sweepyard.result import Run
 from sweepyard.runs.paths import check_run_id, new_run_id
 from sweepyard.spec.loader import check_files
 from sweepyard.spec.pipeline import Pipeline
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from sweepyard.lookup import LogEntry
     from sweepyard.planning import Plan
     from sweepyard.registry.version import ModelVersion
+    from sweepyard.result import Run
 
 PipelineLike = Pipeline | str | os.PathLike[str]
 
@@ -64,7 +64,7 @@ def stage(pipeline: PipelineLike, target: str = "local") -> "Staged":
     return staged
 
 
-def run(pipeline: PipelineLike, target: str = "local", run_id: str | None = None) -> Run:
+def run(pipeline: PipelineLike, target: str = "local", run_id: str | None = None) -> "Run":
     """Run the whole pipeline, and block until it ends. The same `run_id` again resumes it.
 
     Raises `DataRejected`, `RunFailed` or `RunStopped`; `load_run` then tells what happened.
@@ -82,16 +82,18 @@ def run(pipeline: PipelineLike, target: str = "local", run_id: str | None = None
         raise
 
 
-def list_runs(target: str | None = None, **where: Unpack[Where]) -> list[Run]:
+def list_runs(target: str | None = None, **where: Unpack[Where]) -> "list[Run]":
     """Every run, newest first."""
     from sweepyard.lookup import newest_first
+    from sweepyard.result import Run
 
     return [Run.from_record(record) for record in newest_first(find_target(target, **where))]
 
 
-def load_run(run_id: str, target: str | None = None, **where: Unpack[Where]) -> Run:
+def load_run(run_id: str, target: str | None = None, **where: Unpack[Where]) -> "Run":
     """A finished run, or a live one as it stands."""
     from sweepyard.lookup import look_up
+    from sweepyard.result import Run
 
     return Run.from_record(look_up(find_target(target, **where), run_id))
 
