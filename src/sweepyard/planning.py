@@ -21,6 +21,7 @@ from sweepyard.registry import checks as registry_checks
 from sweepyard.runs.paths import RunPaths, job_prefix
 from sweepyard.search import checks as search_checks
 from sweepyard.search.budget import max_cost_usd
+from sweepyard.search.packing_money import first_worker_request
 from sweepyard.search.sampler import first_params
 from sweepyard.spec.loader import check_files
 from sweepyard.spec.pipeline import Pipeline
@@ -48,7 +49,7 @@ class Plan:
     """A pipeline that passed its checks, as it would run."""
 
     target: TargetName
-    #: The first trial's CreateTrainingJob request.
+    #: The first trial's CreateTrainingJob request, or the first worker's.
     request: Request
     #: What the script gets on its command line; empty where there is no script.
     arguments: list[str]
@@ -86,20 +87,23 @@ def make_plan(pipeline: Pipeline, target: Target, check: bool = False) -> Plan:
             pipeline.sweep.objective,
         )
         prefix = job_prefix(pipeline.name, PLACEHOLDER_RUN, target.store, 0.0)
-        slot = RunPaths(target.store, PLACEHOLDER_RUN).slot(prefix, "t0", 1)
+        paths = RunPaths(target.store, PLACEHOLDER_RUN)
+        slot = paths.slot(prefix, "t0", 1)
         found.warnings += staged.warnings
         found.errors += job_checks.refused_requests(pipeline, spec, slot, target.site)
         request = build_request(spec, slot, target.site)
+        arguments = script_arguments(request["HyperParameters"]) if spec.code else []
+        if pipeline.sweep.packed:
+            request = first_worker_request(pipeline, spec, target, paths, prefix)
     except ConfigError as error:
         found.errors.append(str(error))
     Findings(errors=_once(found.errors)).raise_errors()
 
     prices = [target.catalog.price(name) for name in pipeline.training.instance_types]
-    scripted = pipeline.training.entry_point is not None
     return Plan(
         target=target.name,
         request=request,
-        arguments=script_arguments(request["HyperParameters"]) if scripted else [],
+        arguments=arguments,
         trials=pipeline.sweep.trial_count,
         max_cost_usd=max_cost_usd(pipeline, target),
         prices_estimated=any(price.estimated for price in prices if price),
