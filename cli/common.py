@@ -48,7 +48,7 @@ Bucket = Annotated[str | None, typer.Option(envvar="SWEEPYARD_BUCKET", help="The
 Region = Annotated[str | None, typer.Option(envvar="SWEEPYARD_REGION", help="The AWS region.")]
 
 #: A long path or a command, which a line break of ours would spoil for copying.
-_COPIED = re.compile(r"\S{45}| --\w|^\s")
+_COPIED = re.compile(r"\S{45}|^\s|^(?!.*[.;] ).* --\w")
 
 
 @dataclass

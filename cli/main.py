@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import os
 import pkgutil
 import signal
@@ -81,6 +82,8 @@ def main(arguments: list[str] | None = None) -> int:
         # Imports make many objects and little garbage; collecting it took a fifth of start-up.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a user's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
     invocation.arguments, invocation.file, invocation.printed_json = arguments, None, False
     invocation.json_stream = sys.stdout if "--json" in arguments else None
     # SIGTERM then takes the same way out as Ctrl-C, which stops the run's jobs.
@@ -125,8 +128,11 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _fail(message: str, status: int, label: str = "Error:") -> int:
-    gap = "\n" if "\n" in message and status == ConfigError.exit_status else " "
-    console(as_json=True).print(Text.assemble((label and label + gap, "bold red"), plain(message)))
+    several = "\n" in message
+    gap = "\n" if several and status == ConfigError.exit_status else " "
+    text = Text.assemble((label and label + gap, "bold red"), plain(message))
+    # A list of problems or a traceback reads best with its lines as they are.
+    console(as_json=True).print(text, **({"soft_wrap": True} if several else {}))
     _print_error_json(message, status)
     return status
 

@@ -33,20 +33,26 @@ def runs(
     if not records:
         out.print(f"No runs in {common.plain(found.store.uri())} yet. `sweepyard run` starts one.")
         return
-    cost = "Est. cost" if found.name == "local" else "Cost"
-    grid = common.table("Run", "Started", "Status", "Trials", "Best", cost, right=["Trials", cost])
+    metrics = {record.objective["metric"] for record in records}
+    best = one_line(*metrics) if len(metrics) == 1 else "Best"
+    grid = common.table(
+        "Run", "Started", "Status", "Trials", best, "Cost", right=["Trials", "Cost"]
+    )
     grid.columns[0].no_wrap = True  # so that an id can be copied
     for record in records:
-        best = record.best
+        started = datetime.fromtimestamp(record.created_at)
+        score = score_text(record.best.objective if record.best else None)
         grid.add_row(
             record.run_id,
-            f"{datetime.fromtimestamp(record.created_at):%Y-%m-%d %H:%M}",
+            started.strftime("%b %d %H:%M" if started.year == datetime.now().year else "%Y-%m-%d"),
             Text(record.status, STYLES[record.status]),
             f"{len(record.trials):,}",
-            f"{one_line(record.objective['metric'])} {score_text(best.objective)}" if best else "-",
+            score if len(metrics) == 1 else f"{one_line(record.objective['metric'])} {score}",
             common.usd(record.cost_usd),
         )
     out.print(grid)
+    if found.name == "local":
+        out.print("Costs are estimates, as if on AWS; nothing was billed.", style="dim")
 
 
 def show(

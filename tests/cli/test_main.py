@@ -8,6 +8,7 @@ from importlib.metadata import version
 import pytest
 import typer
 
+from support.commands import spawn
 from sweepyard import errors
 from sweepyard.cli import common
 from sweepyard.cli.main import build_app
@@ -40,6 +41,12 @@ def test_help_is_grouped_and_has_no_command_left_over(cli):
     assert sorted(panels, key=lambda panel: text.index(f"─ {panel} ")) == panels
     assert "─ Commands" not in text
     assert "<bool>" not in text
+
+
+def test_letters_that_the_terminal_lacks_are_escaped():
+    outcome = spawn("models", "café", env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert (outcome.status, outcome.err) == (0, "")
+    assert "caf\\xe9" in outcome.out
 
 
 def test_version(cli):

@@ -25,6 +25,7 @@ SWEEP = {"objective": {"metric": "rmse", "goal": "minimize"}}
 def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("train.py").touch()
+    Path("a.csv").touch()
 
     def load(text, *overrides):
         Path("p.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
@@ -169,6 +170,13 @@ def test_missing_files_are_reported_beside_other_problems(refused):
     assert seed.startswith("p.yaml:6: sweep.seed:")
     assert suite.startswith("p.yaml:7: data.channels.a.expectations: there is no file")
     assert serving.startswith("p.yaml:8: registry.inference.entry_point: there is no file")
+
+
+def test_missing_data_is_listed_with_other_problems_but_does_not_refuse_the_file(load, refused):
+    text = GOOD + "data: {channels: {a: aa.csv, b: {source: 'b*.csv'}}}"
+    assert list(load(text).data.channels) == ["a", "b"]
+    data, _ = refused(text, "sweep.seed=x")
+    assert re.fullmatch(r"p.yaml:6: data.channels.a: .* does not exist; did you mean a.csv.", data)
 
 
 def test_the_entry_point_may_count_from_source_dir(load):

@@ -17,6 +17,7 @@ from sweepyard.spec.tree import Key, Node, Place, Problem, clip, closest, refusa
 
 _SOURCE_DIR = ("training", "source_dir")
 _ENTRY_POINT = ("training", "entry_point")
+_CHANNELS = ("data", "channels")
 _SPACE = ("sweep", "space")
 _PATHS = (
     _SOURCE_DIR,
@@ -38,8 +39,11 @@ class PipelineFile:
             raise refusal([Problem(root.place, (), message)])
         folder = path.absolute().parent
         problems = parser.problems + apply_overrides(root, overrides)
+        missing_data = list(_missing_data(root, folder))
         diagnosis = Diagnosis(Pipeline, root, folder, lambda: _across_sections(root, folder))
         if problems or diagnosis.result is None:
+            # Data may arrive later, so its absence alone is for the plan to refuse.
+            problems += missing_data
             raise refusal(problems + diagnosis.problems, otherwise=f"{path} has too many faults.")
         self.pipeline = diagnosis.result
 
@@ -78,12 +82,24 @@ def _across_sections(root: Node, folder: Path) -> Iterator[Problem]:
             yield Problem(node.place, (*_SPACE, name), FIXED_AND_SEARCHED)
 
 
+def _channels(root: Node) -> list[Key]:
+    channels = root.find(_CHANNELS)
+    return [(*_CHANNELS, name) for name, _ in channels.children()] if channels else []
+
+
+def _missing_data(root: Node, folder: Path) -> Iterator[Problem]:
+    for channel in (*_channels(root), ("registry", "evaluate")):
+        for key in (channel, (*channel, "source")):
+            given = _local_path(root, key)
+            if given and not re.search(r"[*?\[]|://", given):
+                path = resolve(given, folder)
+                if not os.path.exists(path):
+                    message = f"{clip(path, 300)} does not exist; {_advice(given, folder)}"
+                    yield Problem(root.nearest(key).place, key, message)
+
+
 def _missing_files(root: Node, folder: Path) -> Iterator[Problem]:
-    channels = root.find(("data", "channels"))
-    suites = [
-        ("data", "channels", name, "expectations")
-        for name, _ in (channels.children() if channels else ())
-    ]
+    suites = [(*channel, "expectations") for channel in _channels(root)]
     source_dir = _local_path(root, _SOURCE_DIR)
     for key in (*_PATHS, *suites):
         if not (given := _local_path(root, key)):
