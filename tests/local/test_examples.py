@@ -110,24 +110,29 @@ def test_horovod_hosts_end_with_the_same_model(examples):
         ("torch", "import torch.distributed as d; d.init_process_group('gloo')", "d.barrier()"),
         ("mpi", "from mpi4py import MPI", "MPI.COMM_WORLD.barrier()"),
     ],
+    ids=["torch", "mpi"],
 )
-def test_two_trials_at_once_and_the_failing_hosts_traceback(tmp_path, distribution, join, meet):
+def test_trials_at_once_each_end_for_their_own_reason(tmp_path, distribution, join, meet):
     script = f"""
         {join}
         {meet}
         say(sys.argv[1:])
         if host == "algo-2" and sys.argv[2] == "fail":
             raise ValueError("bad shard")
+        if host == "algo-2" and sys.argv[2] == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
         {meet}
         {meet}
     """
     options = {"framework": "pytorch", "distribution": distribution, "instance_count": 2}
     with Jobs(tmp_path, interpreter("FRAMEWORKS_PYTHON")) as jobs:
         # `--log` abbreviates several of torchrun's own options.
-        good, bad = (
-            jobs.start(script, hyperparameters={"log": text}, **options) for text in ("a b", "fail")
+        good, bad, killed = (
+            jobs.start(script, hyperparameters={"log": text}, **options)
+            for text in ("a b", "fail", "die")
         )
         assert jobs.completed(good) == {host: [["--log", "a b"]] for host in ("algo-1", "algo-2")}
+        assert jobs.finish(killed).cause == "memory"
         reason = jobs.finish(bad).reason
     assert "algo-2" in reason
     assert reason.endswith("ValueError: bad shard")

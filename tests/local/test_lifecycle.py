@@ -56,7 +56,7 @@ def test_completed_job_leaves_its_model_and_output(either):
     assert archive_files(status.artifact_uri) == {"sub/weights": b"w"}
     assert archive_files(either.folder / "output/job-1/output/output.tar.gz") == {"plot": b"p"}
     assert status.started_at <= status.training_at <= status.ended_at
-    assert status.billable_s == pytest.approx(status.ended_at - status.started_at)
+    assert status.billable_s == pytest.approx(status.ended_at - status.started_at, abs=0.5)
     assert not (either.folder / "jobs/job-1/hosts").exists()
 
 

@@ -39,6 +39,7 @@ class Supervisor:
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._folder.stop.touch())
+        began = time.monotonic()  # which stands still while a laptop sleeps
         try:
             outcome = self._attempt()
         except (OSError, tarfile.TarError) as error:
@@ -48,12 +49,11 @@ class Supervisor:
         if self._running:
             with contextlib.suppress(OSError):  # the status matters more than the log's end
                 self._running.kill()
-        ended_at = time.time()
+        ended_at, billable_s = time.time(), time.monotonic() - began
         if self._keep_folders:
             outcome["reason"] += f" The hosts' folders are kept in {self._folder.hosts}."
         else:
             remove_tree(self._folder.hosts)
-        billable_s = ended_at - self._status["started_at"]
         self._report(**outcome, ended_at=ended_at, billable_s=billable_s)
 
     def _report(self, **fields: Any) -> None:
