@@ -14,6 +14,7 @@ from prefect.states import Cancelled, Completed, Failed, State
 from sweepyard.errors import DataRejected, RunStopped, SweepyardError
 from sweepyard.result import Run
 from sweepyard.tasks.cancellation import stop_jobs
+from sweepyard.tasks.markdown import decision
 from sweepyard.tasks.pipelines import without_secrets
 
 P = ParamSpec("P")
@@ -93,7 +94,7 @@ def _state_of(outcome: Run | BaseException) -> State[Any]:
     if isinstance(outcome, Run):
         if outcome.status == "skipped":
             return Completed(name="Skipped", message=outcome.reason, data=outcome)
-        return Completed(data=outcome)
+        return Completed(message=outcome.model and decision(outcome.model), data=outcome)
     if isinstance(outcome, KeyboardInterrupt):
         outcome = RunStopped("Stopped by Ctrl-C.")
     if isinstance(outcome, RunStopped):

@@ -37,7 +37,7 @@ def run_flow(
     check_run_id(run_id)
     with ExitStack() as stack:
         url = server.configured_url() or server.served_url()
-        stack.enter_context(server.using(url) if url else _temporary_server())
+        stack.enter_context(server.using(url) if url else _temporary_server(run_id))
         flow = getattr(import_module("sweepyard.flows.training"), kind)
         stack.enter_context(_quiet_console())
         return _outcome_of(
@@ -104,7 +104,7 @@ def _discard_unsent() -> None:
 
 
 @contextmanager
-def _temporary_server() -> Iterator[None]:
+def _temporary_server(run_id: str) -> Iterator[None]:
     from prefect.context import FlowRunContext
 
     if FlowRunContext.get():  # the caller's flow has one already
@@ -118,22 +118,23 @@ def _temporary_server() -> Iterator[None]:
             try:
                 yield
             finally:
-                _await_task_runs()
+                _await_task_runs(run_id)
     finally:
         temporary.stop()
 
 
-def _await_task_runs() -> None:
+def _await_task_runs(flow_run_name: str) -> None:
     """The server holds task states in memory for a moment; stopping it sooner loses them."""
     import httpx
     from prefect.client.orchestration import get_client
 
     ended = {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CANCELLED", "CRASHED"]}}}
+    match = {"flow_runs": {"name": {"any_": [flow_run_name]}}, "task_runs": ended}
     before = None
     try:
         with get_client(sync_client=True) as client:
             while True:
-                now = client.request("POST", "/task_runs/count", json={"task_runs": ended}).json()
+                now = client.request("POST", "/task_runs/count", json=match).json()
                 if now == before:
                     return
                 before = now

@@ -11,9 +11,12 @@ import httpx
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
+from sweepyard.runs.observer import observers
+
 ROUND_S = 1.0
 OUTAGE_ROUND_S = 3.0
 REQUEST_S = 15.0
+QUIET_S = 10.0
 #: Refusals that say nothing about the request. 403 is a CSRF token from before a restart.
 _TRY_AGAIN = {403, 408, 429}
 
@@ -63,7 +66,11 @@ class Courier:
         """Deliver what is left, waiting no longer than this."""
         self._deadline = time.monotonic() + patience_s
         self._closing.set()
-        self._thread.join(patience_s)
+        self._thread.join(min(patience_s, QUIET_S))
+        if self._thread.is_alive() and patience_s > QUIET_S:
+            for observer in observers():
+                observer.note("Waiting for the Prefect server to take the run's last updates.")
+            self._thread.join(patience_s - QUIET_S)
 
     def _work(self) -> None:
         with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):

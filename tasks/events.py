@@ -9,6 +9,7 @@ from prefect.client.schemas import FlowRun
 
 from sweepyard.runs.paths import slug
 from sweepyard.runs.record import RunRecord
+from sweepyard.tasks.markdown import decision
 from sweepyard.tasks.trials import flow_run_resource
 
 DATA_REJECTED = "sweepyard.data.rejected"
@@ -27,7 +28,7 @@ def happenings(record: RunRecord) -> Iterator[tuple[str, dict[str, Any]]]:
         message = f"{name} reached its budget of ${budget:g} after {len(record.trials)} trials."
         yield BUDGET_SPENT, {"message": message, "budget_usd": budget, "cost_usd": record.cost_usd}
     if model := record.model:
-        message = f"{model.group} version {model.version} is {model.approval}. {model.reason}"
+        message = decision(model)
         fields = {"group", "version", "approval", "reason", "artifact_uri"}
         yield MODEL_REGISTERED, {"message": message, **model.model_dump(include=fields)}
 

@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from sweepyard.registry.version import ModelVersion
 from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.sizing.wording import bakeoff_table, usd
 from sweepyard.text import plain
 
 LEADERS = 20
@@ -37,7 +39,7 @@ def summary(record: RunRecord) -> str:
         "Run": f"{record.run_id} on {record.target}: {record.status}. {record.reason or ''}",
         "Trials": ", ".join(f"{count} {status}" for status, count in counts.items()),
         "Best": _best(record),
-        "Spend": spend(record),
+        "Spend": _spend(record),
         "Decision": _decision(record),
         "Advice": record.utilization and record.utilization.summary,
         "Report": record.report,
@@ -47,19 +49,35 @@ def summary(record: RunRecord) -> str:
     return "\n".join([f"## {text(record.name)}", "", *lines])
 
 
-def spend(record: RunRecord) -> str:
-    words = _usd(record.cost_usd)
+def captions(record: RunRecord) -> dict[str, str]:
+    """What each artifact's card says before it is opened."""
+    checked, model = record.validation, record.model
+    verdict = f" Version {model.version} is {model.approval}." if model else ""
+    spent = "Estimated cost" if record.target == "local" else "Spent"
+    words = {
+        "summary": f"{spent}: {usd(record.cost_usd)}.{verdict}",
+        "leaderboard": _best(record) or "The variants, ranked",
+        "validation": "The data passed."
+        if checked and checked.passed
+        else "The data was rejected.",
+        "charts": "The report's key charts",
+    }
+    return {name: text(caption) for name, caption in words.items()}
+
+
+def _spend(record: RunRecord) -> str:
+    words = usd(record.cost_usd)
     if budget := record.pipeline["sweep"].get("budget_usd"):
-        words += f" of a {_usd(budget)} budget{', reached' if record.budget_reached else ''}"
+        words += f" of a {usd(budget)} budget{', reached' if record.budget_reached else ''}"
     if reserved := sum(job.reserved_usd for job in record.jobs.values() if job.live):
-        words += f", and {_usd(reserved)} reserved for running jobs"
+        words += f", and {usd(reserved)} reserved for running jobs"
     if record.target == "local":
         return f"{words} (estimated: what these seconds would cost on AWS)"
     return f"{words} (billed seconds at the instance's price)"
 
 
 def leaderboard(record: RunRecord) -> str | None:
-    if record.bakeoff:
+    if record.kind == "bakeoff" and record.bakeoff:
         return _bakeoff(record)
     if not (leaders := record.leaderboard):
         return None
@@ -67,7 +85,7 @@ def leaderboard(record: RunRecord) -> str | None:
     rows = [
         [rank, trial.number, _number(trial.objective)]
         + [_number(trial.params.get(name, "")) for name in names]
-        + [_usd(trial.cost_usd)]
+        + [usd(trial.cost_usd)]
         for rank, trial in enumerate(leaders[:LEADERS], 1)
     ]
     header = ["Rank", "Trial", record.objective["metric"], *names, "Cost"]
@@ -107,11 +125,14 @@ def charts(record: RunRecord) -> str | None:
     )
 
 
-def _bakeoff(record: RunRecord) -> str:
-    from sweepyard.sizing.results import Bakeoff
-    from sweepyard.sizing.wording import bakeoff_table
+def decision(model: ModelVersion) -> str:
+    return f"{model.group} version {model.version} is {model.approval}. {model.reason}"
 
-    bakeoff = Bakeoff.model_validate(record.bakeoff)
+
+def _bakeoff(record: RunRecord) -> str:
+    from sweepyard.sizing.ranking import standings
+
+    bakeoff = standings(record)
     notes = [*bakeoff.verdict, *(change.line for change in bakeoff.changes)]
     return "\n\n".join(["## Leaderboard", table(*bakeoff_table(bakeoff)), *map(text, notes)])
 
@@ -125,13 +146,9 @@ def _best(record: RunRecord) -> str | None:
 
 def _decision(record: RunRecord) -> str | None:
     if model := record.model:
-        return f"{model.group} version {model.version} is {model.approval}. {model.reason}"
+        return decision(model)
     return "A sweep registers nothing." if record.kind == "sweep" else None
 
 
 def _number(value: object) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def _usd(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${amount:.4f}"

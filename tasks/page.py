@@ -80,12 +80,14 @@ class Page(Observer):
             return
         record = self._run.record
         try:
+            # Also those that ended unseen: before a Retry, or while the run was being stopped.
             for trial in record.work.values():
                 self.trial_started(trial)
             self._show_progress(self._run)
+            captions = markdown.captions(record)
             for name, render in sections.items():
                 if content := render(record):
-                    self._show(record, name, "markdown", content, name.capitalize())
+                    self._show(record, name, "markdown", content, captions[name])
         except Exception:  # no fault in a page is worth a paid sweep
             logger.warning("The run's page could not be drawn.", exc_info=True)
         self._refreshed_at = time.monotonic()

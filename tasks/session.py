@@ -29,8 +29,10 @@ from sweepyard.tasks.settings import Settings, apply_settings
 if TYPE_CHECKING:
     from sweepyard.sizing.variants import Choices
 
-#: How long a run that has ended waits for the server to take its last news.
-PATIENCE_S = 20.0
+#: How long a run that has ended waits for the server to take its last news: long enough for a
+#: restart, and longer where nobody sits at a terminal.
+PATIENCE_S = 45.0
+DEPLOYED_PATIENCE_S = 600.0
 #: After Cancel, Prefect kills the flow within 30 seconds.
 INTERRUPTED_PATIENCE_S = 5.0
 
@@ -67,8 +69,9 @@ def open_run(
             stack.enter_context(turn.taken(resolved.name, where))
 
         courier = Courier(client)
+        patience_s = DEPLOYED_PATIENCE_S if lineage[-1].deployment_id else PATIENCE_S
         page = Page(courier, context.flow_run, run_id)
-        stack.enter_context(_showing(page, courier))
+        stack.enter_context(_showing(page, courier, patience_s))
         run = stack.enter_context(session.open_run(resolved, where, run_id, kind))
         cancellation.watch(courier, lineage, where, run_id)
         page.attach(run)
@@ -88,8 +91,7 @@ def _check(pipeline: Pipeline, target: Target, choices: "Choices | None", run_id
 
 
 @contextmanager
-def _showing(page: Page, courier: Courier) -> Iterator[None]:
-    patience_s = PATIENCE_S
+def _showing(page: Page, courier: Courier, patience_s: float) -> Iterator[None]:
     courier.start()
     try:
         with watching(page):

@@ -102,7 +102,7 @@ class TrialRuns:
     def _event(self, trial: Trial, metric: str) -> Event:
         now = time.time()
         kind, state = _STATES[trial.status]
-        name = f"trial-{trial.number}" if trial.role == "sweep" else f"{trial.role}-{trial.key}"
+        name = f"trial-{trial.number}" if trial.role == "sweep" else trial.key
         score = None if trial.objective is None else f"{metric}={trial.objective:.6g}"
         parts = (score, settings_of(trial), trial.job_name, trial.reason)
         message = plain(" | ".join(part for part in parts if part))[:2000]

@@ -137,6 +137,11 @@ def prefect_server(tmp_path_factory):
         PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL="1",
     )
     yield server.start()
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    for worker in (APILogWorker, EventsWorker):  # or they would complain at exit
+        worker.drain_all(timeout=30)
     server.stop()
 
 

@@ -1,0 +1,173 @@
+"""`sweepyard serve` and what the UI does to its runs, with real processes throughout."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+
+from support.flows import Project, command, serving
+from support.prefect_server import PrefectApi, wait_for
+from support.programs import find_or_install
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory, prefect_server):
+    """One `serve`, with a server of its own, in a folder that has its own `flows` and `tasks`."""
+    folder = tmp_path_factory.mktemp("serve")
+    (folder / "flows").mkdir()
+    for shadow in ("flows/__init__.py", "tasks.py"):
+        (folder / shadow).write_text("raise RuntimeError('not ours')")
+    projects = {name: Project(folder, name) for name in ("cancel", "crash", "edit", "cli")}
+    space = {"x": {"low": 0, "high": 3}, "<b>a|b": {"choices": ["*x*"]}}
+    projects["form"] = Project(folder, "form", sweep={"space": space, "search": "random"})
+    environment = os.environ | {
+        "SWEEPYARD_HOME": str(folder / "home"),
+        "PREFECT_HOME": str(prefect_server.blank_home(folder / "prefect")),
+    }
+    files = [project.file for project in projects.values()]
+    with serving(folder / "log", *files, "--port", 0, cwd=folder, env=environment) as (process, ui):
+        try:
+            yield Served(process, ui, projects, environment)
+        finally:
+            for project in projects.values():
+                project.open_gate()
+    assert process.returncode == 0
+    assert not (folder / "home" / "server.json").exists()
+
+
+class Served:
+    def __init__(self, process, ui, projects, environment):
+        self.process = psutil.Process(process.pid)
+        self.ui = ui
+        self.api = PrefectApi(f"{ui}/api")
+        self.projects = projects
+        self.environment = environment
+
+    def child(self, word):
+        [found] = [p for p in self.process.children() if word in " ".join(p.cmdline())]
+        return found
+
+    def runs(self, name):
+        listed = json.loads(command("sweepyard", "runs", "--json", env=self.environment).stdout)
+        return [run["status"] for run in listed if run["name"] == name]
+
+
+def test_cancel_stops_the_jobs_and_retry_runs_their_trials_again(served):
+    api, project = served.api, served.projects["cancel"]
+    project.close_gate()
+    flow_run = api.start("sweep/cancel")
+    project.wait_for_starts(3)
+    api.set_state(flow_run, "CANCELLING")
+    assert api.ended(flow_run)["type"] == "CANCELLED"
+    wait_for(lambda: served.runs("cancel") == ["stopped"])
+    assert project.alive() == []
+
+    project.open_gate()
+    api.set_state(flow_run, "SCHEDULED", "AwaitingRetry")
+    assert api.ended(flow_run)["type"] == "COMPLETED"
+    assert served.runs("cancel") == ["completed"]
+    assert len(project.starts()) == 6
+
+
+def test_retry_after_a_crash_adopts_the_jobs_and_outlives_a_server_restart(served):
+    api, project = served.api, served.projects["crash"]
+    project.close_gate()
+    flow_run = api.start("retrain/crash")
+    project.wait_for_starts(3)
+    wait_for(lambda: "progress" in api.artifacts(flow_run))
+    served.child("prefect.engine").kill()
+    assert api.ended(flow_run)["type"] == "CRASHED"
+    assert len(project.alive()) == 3
+
+    api.set_state(flow_run, "SCHEDULED", "AwaitingRetry")
+    wait_for(lambda: api.state(flow_run)["type"] == "RUNNING")
+    wait_for(lambda: 2 in api.attempts_with(flow_run, "sweep"))
+    server = served.child("server_process")
+    server.send_signal(signal.SIGKILL)
+    project.open_gate()
+    wait_for(api.answers)
+
+    assert api.ended(flow_run)["type"] == "COMPLETED"
+    assert served.runs("crash") == ["completed"]
+    assert sorted(x for _, x in project.starts()) == [0, 1, 2]
+    trials = dict.fromkeys(["trial-0", "trial-1", "trial-2"], "Completed")
+    wait_for(lambda: trials.items() <= api.task_states(flow_run).items())
+    assert "crash version 1" in api.artifacts(flow_run)["summary"]
+
+
+def test_the_form_and_the_schedule_follow_the_file(served):
+    api, project = served.api, served.projects["edit"]
+    project.edit(
+        sweep={"max_parallel": 7}, schedule={"cron": "0 3 1 1 *", "timezone": "Asia/Tokyo"}
+    )
+    [schedule] = wait_for(lambda: api.deployment("retrain/edit")["schedules"])
+    assert schedule["schedule"]["timezone"] == "Asia/Tokyo"
+    assert api.deployment("retrain/edit")["parameters"]["settings"]["max_parallel"] == 7
+    del project.document["schedule"]
+    project.edit()
+    wait_for(lambda: not api.deployment("retrain/edit")["schedules"])
+    assert api.deployment("reap/local")["schedules"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"max_trials": 0}, {"max_trails": 2}, {"instance_type": "ml.m5.huge"}, {"budget_usd": -1}],
+)
+def test_the_server_refuses_a_bad_value(served, settings):
+    path = f"/deployments/{served.api.deployment('sweep/form')['id']}/create_flow_run"
+    assert served.api.send("POST", path, {"parameters": {"settings": settings}}).is_client_error
+
+
+def test_run_uses_the_served_server_and_keeps_prefect_out_of_the_terminal(served):
+    project = served.projects["cli"]
+    done = command(
+        "sweepyard", "run", project.file, "--run-id", "by-hand", "--json", env=served.environment
+    )
+    assert json.loads(done.stdout)["status"] == "completed"
+    assert "Flow run" not in done.stderr and "Task run" not in done.stderr
+    flow_run = served.api.named("by-hand")
+    assert served.api.state(flow_run)["type"] == "COMPLETED"
+
+
+def test_a_sweep_is_started_from_the_form_in_a_browser(served):
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = find_or_install("chromium", "chromium")
+    deployment = served.api.deployment("sweep/form")["id"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1280, "height": 1000})
+        page.set_default_timeout(120_000)
+        expect.set_options(timeout=120_000)
+        outside = []
+
+        def keep_local(route):
+            outside.append(route.request.url)
+            route.abort()
+
+        page.route(lambda url: not url.startswith(served.ui), keep_local)
+        page.goto(f"{served.ui}/v2/deployments/deployment/{deployment}/run")
+        trials = page.get_by_role("spinbutton", name="Trials (Optional)")
+        expect(trials).to_have_value("16")
+        expect(page.get_by_role("button", name="Select Instance type")).to_have_text("ml.m5.xlarge")
+        expect(page.get_by_text("The most that the jobs may cost.")).to_be_visible()
+        trials.fill("3")
+        page.get_by_role("spinbutton", name="Low").fill("2.5")
+        page.get_by_role("spinbutton", name="Budget").fill("7.25")
+        page.get_by_role("button", name="Submit").click()
+        link = page.get_by_role("link", name="View run").get_attribute("href")
+        assert served.api.ended(link.rpartition("/")[2])["type"] == "COMPLETED"
+
+        page.goto(f"{served.ui}{link}?tab=Artifacts")
+        page.get_by_role("link", name="form-leaderboard").click()
+        expect(page.get_by_role("row")).to_have_count(4)
+        header = ["Rank", "Trial", "loss", "x", "<b>a|b", "Cost"]
+        expect(page.get_by_role("columnheader")).to_have_text(header)
+        expect(page.get_by_role("cell", name="*x*", exact=True)).to_have_count(3)
+        browser.close()
+    assert outside == []
+    assert [2.5 <= x <= 3 for _, x in served.projects["form"].starts()] == [True] * 3
