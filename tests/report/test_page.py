@@ -90,7 +90,7 @@ def test_an_unknown_price_is_not_shown_as_free():
     trial = Trial(key="t0", number=0, status="completed", objective=1.0)
     add_job(record, trial, START, 600, usd_per_hour=None)
     text = Page(record).text
-    assert "The job reached rmse 1.0000." in text
+    assert "The job reached rmse 1." in text
     assert "No price is known" in text and "$0" not in text
 
 

@@ -1,7 +1,7 @@
 """The analyze step on whole runs."""
 
 import math
-import sys
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +22,12 @@ began, used = time.monotonic(), time.process_time()
 while time.monotonic() - began < 4:
     pass
 print(f"cores={(time.process_time() - used) / (time.monotonic() - began)}")
+"""
+HOLDING = """
+import sys, time
+held = b"x" * (int(sys.argv[sys.argv.index("--mib") + 1]) * 2**20)
+time.sleep(3)
+print("cores=0")
 """
 
 
@@ -65,6 +71,7 @@ def test_packing_is_advised_with_what_it_would_save(simulate):
     assert utilization_lines(record.utilization)[-1].strip() == "trials_per_instance: 4"
 
 
+@pytest.mark.slow
 def test_trials_that_fill_the_instance_are_advised_to_reuse_it(simulate):
     script = Script(200, [(200, "loss=1")], load=Load(3.2, 11))
     project = simulate(lambda _: script, sweep=GRID | {"max_parallel": 1})
@@ -73,6 +80,7 @@ def test_trials_that_fill_the_instance_are_advised_to_reuse_it(simulate):
     assert saving.share == pytest.approx(3 * 90 / (4 * 290), rel=0.05)
 
 
+@pytest.mark.slow
 def test_packing_is_not_advised_where_it_cannot_work(simulate):
     training = {"instance_count": 2, "distribution": "custom"}
     project = simulate(learning(load=Load(1, 2)), sweep=GRID, training=training)
@@ -87,6 +95,7 @@ def test_a_run_that_ran_out_of_memory_is_told_what_would_fit(simulate):
     assert project.record().utilization.recommended_instance_type == "ml.m5.2xlarge"
 
 
+@pytest.mark.slow
 def test_unreadable_metrics_cost_a_warning_not_the_run(simulate):
     project = simulate(learning(), sweep=GRID)
     project.aws.faults.inject("access_denied", operation="GetMetricData", times=math.inf)
@@ -96,15 +105,33 @@ def test_unreadable_metrics_cost_a_warning_not_the_run(simulate):
     assert any("metrics could not be read" in warning for warning in record.warnings)
 
 
-def test_a_known_local_load_is_measured_within_a_fifth(tmp_path):
-    (tmp_path / "train.py").write_text(KNOWN_LOAD)
+def sweep_locally(folder, script, **keys):
+    (folder / "train.py").write_text(script)
     pipeline = Pipeline(
         name="known",
-        training={"entry_point": str(tmp_path / "train.py")},
-        sweep={"objective": {"metric": "cores", "goal": "maximize"}},
-        local={"python": sys.executable},
+        training={"entry_point": str(folder / "train.py")},
+        sweep={"objective": {"metric": "cores", "goal": "maximize"}, **keys},
     )
-    record = sweep(pipeline, open_target("local", pipeline))
+    return sweep(pipeline, open_target("local", pipeline))
+
+
+def test_a_packed_run_shows_each_trials_load_and_the_idle_cost(tmp_path):
+    space = {"mib": {"choices": [20, 200, 21]}}
+    keys = {"space": space, "search": "grid", "max_parallel": 2, "trials_per_instance": 2}
+    record = sweep_locally(tmp_path, HOLDING, **keys)
+    advice, cost = record.utilization, record.utilization.worker_cost
+    peaks = {t.params["mib"]: advice.trials[t.key].memory_gib_peak * 1024 for t in record.trials}
+    assert peaks[200] - peaks[20] == pytest.approx(180, rel=0.2)
+    assert cost.trials_usd + cost.idle_usd == pytest.approx(record.cost_usd)
+    assert cost.idle_usd > 0
+    assert not any(saving.kind == "packing" for saving in advice.savings)
+    page = Path(record.report).read_text()
+    assert "idle: starting up" in page
+    assert all(f"<title>Trial {trial.number}: completed" in page for trial in record.trials)
+
+
+def test_a_known_local_load_is_measured_within_a_fifth(tmp_path):
+    record = sweep_locally(tmp_path, KNOWN_LOAD)
     advice = record.utilization
     assert advice.memory_gib_peak == pytest.approx(600 / 1024, rel=0.2)
     # On a busy machine the script gets less than its core, and says how much.

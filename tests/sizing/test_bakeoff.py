@@ -11,8 +11,8 @@ from sweepyard.sizing.variants import Choices, check_bakeoff
 from sweepyard.target import open_target
 
 SMALL, CURRENT, LARGE = "ml.m5.large", "ml.m5.xlarge", "ml.m5.2xlarge"
-#: $0.50 an hour for 48 minutes, $1 for 5 and $20 for 1.
-SECONDS = {SMALL: 2880, CURRENT: 300, LARGE: 60}
+#: $0.50 an hour for 16 minutes, $1 for 4 and $20 for 20 seconds.
+SECONDS = {SMALL: 960, CURRENT: 240, LARGE: 20}
 PRICES = {SMALL: 0.5, CURRENT: 1.0, LARGE: 20.0}
 
 
@@ -30,7 +30,7 @@ def taking(seconds_by, field="InstanceType", load=None):
 def project(start_aws, tmp_path):
     aws = start_aws(clock=VirtualClock(), play=taking(SECONDS))
     aws.prices = PRICES
-    return Simulation(aws, tmp_path, training={"max_runtime_s": 3000}, sweep={"seed": None})
+    return Simulation(aws, tmp_path, training={"max_runtime_s": 1080}, sweep={"seed": None})
 
 
 def bake(project, run_id="run", **asked):
@@ -76,7 +76,7 @@ def test_a_variant_past_the_deadline_cannot_win(project, deadline_s, winner):
 
 
 def test_a_narrow_win_is_no_reason_to_change(project):
-    project.aws.play = taking({CURRENT: 1000, SMALL: 1960})
+    project.aws.play = taking({CURRENT: 100, SMALL: 196})
     result = bake(project, instance_types=[CURRENT, SMALL])
     assert (result.winner.instance_type, result.changes) == (SMALL, [])
     assert "Keep what you have" in result.verdict[-1]
@@ -85,11 +85,11 @@ def test_a_narrow_win_is_no_reason_to_change(project):
 def test_scaling_gives_speedup_and_efficiency_and_says_when_fewer_are_better(project):
     with_data(project, sharded=True)
     project.change(training={"distribution": "custom", "instance_count": 4})
-    project.aws.play = taking({1: 1000, 2: 550, 4: 700}, "InstanceCount")
+    project.aws.play = taking({1: 200, 2: 110, 4: 140}, "InstanceCount")
     result = bake(project, instance_counts=[1, 2, 4])
     by_hosts = {each.instance_count: each for each in result.variants}
     assert (by_hosts[2].speedup, by_hosts[2].efficiency) == pytest.approx((1.82, 0.91), abs=0.01)
-    assert by_hosts[4].cost_usd == pytest.approx(4 * 700 / 3600, rel=0.01)
+    assert by_hosts[4].cost_usd == pytest.approx(4 * 140 / 3600, rel=0.01)
     assert any("Fewer hosts are better: 4 hosts were slower than 2" in s for s in result.verdict)
     assert [change.line for change in result.changes] == ["instance_count: 1"]
     for request in requests(project):
@@ -104,6 +104,7 @@ def test_each_variant_gets_its_input_mode(project):
     assert modes == ["File", "FastFile", "Pipe"]
 
 
+@pytest.mark.slow
 def test_by_default_it_measures_the_current_type_then_tries_the_advised(project):
     result = bake(project)
     assert [each.instance_type for each in result.variants] == [CURRENT, SMALL]
@@ -111,6 +112,7 @@ def test_by_default_it_measures_the_current_type_then_tries_the_advised(project)
     assert second.created >= first.ended
 
 
+@pytest.mark.slow
 def test_after_a_sweep_it_runs_the_best_parameters_on_the_advised_types_at_once(project):
     project.change(sweep={"max_trials": 2})
     with open_run(project.pipeline, project.target(), "earlier", "sweep") as run:
@@ -122,25 +124,28 @@ def test_after_a_sweep_it_runs_the_best_parameters_on_the_advised_types_at_once(
     assert second.created < first.ended
 
 
+@pytest.mark.slow
 def test_an_advised_type_with_no_quota_is_passed_over(project):
     project.aws.quotas = Quotas(on_demand={SMALL: 0})
     assert [each.instance_type for each in bake(project).variants] == [CURRENT]
     assert any(f"{SMALL} is left out" in warning for warning in project.record().warnings)
 
 
+@pytest.mark.slow
 def test_the_budget_holds_and_a_larger_one_finishes_the_job(project):
-    project.change(sweep={"budget_usd": 1.1})
+    project.change(sweep={"budget_usd": 0.55})
     asked = {"instance_types": [SMALL, CURRENT]}
     result = bake(project, **asked)
     assert [each.status for each in result.variants] == ["completed", "not run"]
     assert any("no room for" in line for line in result.verdict)
-    assert project.aws.ledger.usd() <= 1.1
+    assert project.aws.ledger.usd() <= 0.55
 
     project.change(sweep={"budget_usd": 5})
     assert bake(project, **asked).winner.instance_type == CURRENT
     assert len(requests(project)) == 2
 
 
+@pytest.mark.slow
 def test_a_killed_bakeoff_resumes_with_its_parameters_and_runs_nothing_twice(project):
     asked = {"instance_types": [CURRENT, LARGE]}
     with project.killed(lambda _: len(project.aws.ledger.jobs()) >= 1) as fatal:
@@ -156,8 +161,9 @@ def test_a_killed_bakeoff_resumes_with_its_parameters_and_runs_nothing_twice(pro
     project.assert_books_balance(project.record())
 
 
+@pytest.mark.slow
 def test_a_failed_variant_does_not_win_and_all_failing_fails_the_run(project):
-    project.aws.play = taking({CURRENT: 300, SMALL: None, LARGE: None})
+    project.aws.play = taking({CURRENT: 30, SMALL: None, LARGE: None})
     result = bake(project, instance_types=[SMALL, CURRENT])
     assert [(v.status, v.cost_rank) for v in result.variants] == [
         ("completed", 1),

@@ -1,6 +1,7 @@
 """How a run's values read in the report."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from sweepyard.runs.record import Trial
@@ -20,7 +21,19 @@ def brief(value: Any, length: int = 32) -> str:
 
 
 def score(value: float | None) -> str:
-    return "" if value is None else f"{value:#.5g}".removesuffix(".")
+    return "" if value is None else f"{value:.5g}"
+
+
+def scores(values: Sequence[float | None]) -> list[str]:
+    """A column of them, padded with zeros so that the leaders' decimal points line up."""
+    texts = [score(value) for value in values]
+    places = max((len(t.partition(".")[2]) for t in texts[:10] if "e" not in t), default=0)
+    return [
+        f"{value:.{places}f}"
+        if text and "e" not in text and len(text.partition(".")[2]) < places
+        else text
+        for value, text in zip(values, texts, strict=True)
+    ]
 
 
 def trial_name(trial: Trial) -> str:
@@ -28,6 +41,8 @@ def trial_name(trial: Trial) -> str:
 
 
 def trial_seconds(trial: Trial) -> float | None:
+    if trial.stints and trial.status != "running":
+        return sum(stint.seconds for stint in trial.stints)
     if trial.started_at is None or trial.ended_at is None:
         return None
     return max(0.0, trial.ended_at - trial.started_at)

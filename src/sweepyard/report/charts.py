@@ -21,6 +21,7 @@ MAX_CURVES = 100
 MAX_CURVE_POINTS = 100
 MAX_BARS = 10
 MAX_EFFECTS = 6
+FEW_TRIALS = 30
 _STYLES = {"completed": "good", "failed": "bad"}
 
 
@@ -87,12 +88,14 @@ def best_against_dollars(record: RunRecord) -> Chart | None:
     return plot.chart("The best objective so far against the money spent", caption, legend)
 
 
-def importance(shares: dict[str, float]) -> Chart | None:
+def importance(shares: dict[str, float], trials: int) -> Chart | None:
     bars = [
         Bar(shorten(name, 36), f"{share:.0%}", [(share, "best")])
         for name, share in list(shares.items())[:MAX_BARS]
     ]
     more = f" The {MAX_BARS} largest of {len(shares)}." if len(shares) > MAX_BARS else ""
+    if trials < FEW_TRIALS:
+        more += f" With only {trials} trials, take it as a hint."
     caption = (
         "The share of the trials' ranking that each explains by itself. "
         f"The rest is noise, or parameters acting together.{more}"
@@ -211,7 +214,7 @@ def _spent_by(record: RunRecord, times: Sequence[float]) -> list[float]:
         total += per_second * (at - before)
         per_second, before = per_second + change, at
         if asked:
-            spent.append(min(total, record.cost_usd))
+            spent.append(total)
     return spent
 
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from sweepyard.report import cells, charts, tables, verdict
 from sweepyard.report.export import csv_file
-from sweepyard.report.importance import MIN_TRIALS, importances, searched
+from sweepyard.report.importance import MIN_TRIALS, importances, ranked, searched
 from sweepyard.report.svg import asset
 from sweepyard.report.timeline import timeline
 from sweepyard.runs.paths import RunPaths
@@ -58,7 +58,7 @@ def render(record: RunRecord, csv: bytes) -> str:
         races=charts.bakeoff_charts(record),
         curves=charts.learning_curves(record),
         dollars=charts.best_against_dollars(record),
-        importance=charts.importance(shares),
+        importance=charts.importance(shares, len(ranked(record))),
         importance_needs=MIN_TRIALS if len(searched(record)) > 1 else None,
         effects=charts.effects(record, shares),
         timeline=timeline(record),

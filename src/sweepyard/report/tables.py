@@ -1,9 +1,10 @@
 """The report's tables: the leaderboard and the failures."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sweepyard.report.cells import brief, last_value, score, shorten, trial_seconds
+from sweepyard.report.cells import brief, last_value, scores, shorten, trial_seconds
 from sweepyard.report.importance import ranked
 from sweepyard.runs.record import RunRecord, Trial
 from sweepyard.sizing.results import TrialLoad
@@ -18,7 +19,7 @@ MAX_FAILURES = 5
 @dataclass(frozen=True)
 class Leaderboard:
     header: list[str]
-    rows: list[tuple[str, list[str]]]  # a status, and the cells before and after it
+    rows: Sequence[tuple[str, list[str]]]  # a status, and the cells before and after it
     left_out: str
 
 
@@ -37,16 +38,17 @@ def leaderboard(record: RunRecord, important: list[str]) -> Leaderboard:
     gpus = any(load.gpus_peak is not None for load in loads.values())
     header = ["#", "Trial", "Status", shorten(record.objective["metric"], 24)]
     header += [shorten(name, 24) for name in names[:MAX_PARAMS]]
-    header += ["Time", "Cost", *(["vCPUs", "GiB"] if loads else []), *(["GPUs"] if gpus else [])]
-    rows = []
+    shown = 2 + gpus if loads else 0
+    header += ["Time", "Cost", *["Peak vCPUs", "Peak GiB", "Peak GPUs"][:shown]]
+    rows, values = [], scores([last_value(trial) for trial in trials[:MAX_ROWS]])
     for rank, trial in enumerate(trials[:MAX_ROWS], 1):
         load = loads.get(trial.key) or TrialLoad()
-        peaks = [load.vcpus_peak, load.memory_gib_peak, load.gpus_peak][: 2 + gpus] if loads else []
+        peaks = [load.vcpus_peak, load.memory_gib_peak, load.gpus_peak][:shown]
         seconds = trial_seconds(trial)
         cells = [
             f"{rank:,}" if trial.status == "completed" else "",
             str(trial.number),
-            score(last_value(trial)),
+            values[rank - 1],
             *(brief(trial.params.get(name, "")) for name in names[:MAX_PARAMS]),
             "" if seconds is None else duration(seconds),
             usd(trial.cost_usd) if trial.cost_usd else "",

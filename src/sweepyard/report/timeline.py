@@ -66,7 +66,7 @@ def timeline(record: RunRecord) -> Chart | None:
 def _spans(record: RunRecord, jobs: Sequence[Job]) -> list[Span]:
     inside: dict[str, list[Trial]] = {}
     for trial in record.work.values():
-        for name in trial.job_names:
+        for name in dict.fromkeys(trial.job_names):
             inside.setdefault(name, []).append(trial)
     # A job that is still live is drawn up to the last moment that the record knows of.
     latest = max(record.ended_at or 0.0, *(job.ended_at or job.started_at or 0.0 for job in jobs))
@@ -95,11 +95,8 @@ def _contents(
 ) -> list[Span]:
     """The work inside a job, in lanes that count from its own first."""
     if job.worker_slots:
-        timed = sorted(
-            (max(t.started_at, when[0]), t.ended_at or when[1], t.number, t)
-            for t in trials
-            if t.started_at is not None and t.job_name == job.name
-        )
+        last = [t for t in trials if t.job_name == job.name]
+        timed = sorted((*_last_stint(t, when), t.number, t) for t in last if t.started_at)
     else:
         timed = [(job.training_at or when[0], when[1], t.number, t) for t in trials[:1]]
     spans = []
@@ -114,6 +111,14 @@ def _contents(
         title = f"{trial_name(trial)}: {status}, {duration(max(0.0, end - start))}"
         spans.append(Span(start, end, lane, 1, style, title))
     return spans
+
+
+def _last_stint(trial: Trial, worker: tuple[float, float]) -> tuple[float, float]:
+    """The record dates a trial's first start and last end, so earlier attempts are not drawn."""
+    start, end = trial.started_at or 0.0, min(trial.ended_at or worker[1], worker[1])
+    if trial.stints[1:] and trial.ended_at:
+        start = end - trial.stints[-1].seconds
+    return max(start, worker[0]), end
 
 
 def _lanes(times: Sequence[tuple[float, float]]) -> list[int]:

@@ -109,7 +109,8 @@ def _spend(record: RunRecord) -> Card:
     if record.utilization and (cost := record.utilization.worker_cost):
         pairs = [("in trials", usd(cost.trials_usd)), ("idle", usd(cost.idle_usd))]
     meter = min(1.0, record.cost_usd / budget) if budget else None
-    return Card("Spend", usd(record.cost_usd), detail, pairs=pairs, meter=meter)
+    label = "Spend, estimated" if record.target == "local" or source == "catalog" else "Spend"
+    return Card(label, usd(record.cost_usd), detail, pairs=pairs, meter=meter)
 
 
 def _change(record: RunRecord) -> Card:
@@ -135,7 +136,7 @@ def _change(record: RunRecord) -> Card:
 
 
 def _race(bakeoff: Bakeoff) -> list[Card]:
-    cards = []
+    cards: list[Card] = []
     for each in bakeoff.variants:
         cost = "no known price" if each.cost_usd is None else usd(each.cost_usd)
         time = duration(each.duration_s or 0.0)

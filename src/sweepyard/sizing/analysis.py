@@ -11,6 +11,7 @@ from sweepyard.sizing.assess import Setup, assess
 from sweepyard.sizing.load import JobLoad, peak
 from sweepyard.sizing.results import Bakeoff, TrialLoad, Utilization
 from sweepyard.sizing.sharing import Work, sharing_saving, worker_cost
+from sweepyard.sizing.wording import must_grow
 
 if TYPE_CHECKING:
     from sweepyard.runs.context import RunContext
@@ -29,7 +30,7 @@ def analyze_run(run: "RunContext") -> Utilization:
         _defer_to(Bakeoff.model_validate(record.bakeoff), result, run)
     elif record.leaderboard and loads and (instance := catalog.instance(setup.instance_type)):
         work = _work(record, loads, [host for hosts in usage.values() for host in hosts])
-        if saving := sharing_saving(run.pipeline, instance, work):
+        if not must_grow(result) and (saving := sharing_saving(run.pipeline, instance, work)):
             result.savings.append(saving)
     result.savings.sort(key=lambda saving: -saving.share)
     return result
@@ -104,7 +105,7 @@ def _peaks(hosts: Sequence[HostUsage]) -> TrialLoad:
 def _work(record: RunRecord, loads: dict[str, JobLoad], usage: Sequence[HostUsage]) -> Work:
     jobs = list(loads.values())
     if any(record.jobs[name].worker_slots for name in loads):
-        trials_s = [t.ended_at - t.started_at for t in record.trials if t.started_at and t.ended_at]
+        trials_s = [stint.seconds for trial in record.trials for stint in trial.stints]
     else:
         trials_s = [job.duration_s - job.startup_s for job in jobs]
     return Work(

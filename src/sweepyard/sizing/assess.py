@@ -149,7 +149,7 @@ def _advise(
                 usd=share * spent if setup.billed else None,
                 basis="Assumes that the jobs take as long there."
                 if setup.billed
-                else "Compares hourly prices for the load measured on this machine.",
+                else "From hourly prices, not from local timings.",
                 changes=list(result.changes),
             )
         )
@@ -201,9 +201,7 @@ def _cautions(current: Instance, chosen: Instance, billed: bool) -> list[str]:
     if current.gpus and not chosen.gpus:
         cautions.append("An image of your own must be able to start without a GPU.")
     if not billed:
-        cautions.append(
-            "Measured on this machine; a script that uses every core may want more on AWS."
-        )
+        cautions.append("The load was measured on this machine; with more cores it may be higher.")
     return cautions
 
 

@@ -105,18 +105,23 @@ def utilization_lines(utilization: Utilization) -> list[str]:
         lines.append(worker_line(utilization.worker_cost))
     lines += [f"{each.title}. {each.evidence} {each.remedy}" for each in utilization.findings]
     lines.append(" ".join(filter(None, [utilization.summary, volume_advice(utilization)])))
-    lines += utilization.cautions
-    for saving in utilization.savings:
+    for saving in sorted(utilization.savings, key=lambda each: each.kind == "packing"):
         if saving.kind == "packing":
-            # Packing fills the current type, so it and another type are alternatives.
-            title = f"Or instead, {saving.title[0].lower()}{saving.title[1:]}"
-            lines.append(
-                f"{title if _resized(utilization) else saving.title}: an estimated "
-                f"{saving_size(saving)}."
-            )
+            lines.append(_packing_line(saving, utilization))
         elif saving.usd is not None:
-            lines.append(f"That is an estimated {saving_size(saving)}. {saving.basis}")
-    return lines + closing_lines(first_changes(utilization))
+            lines.append(
+                f"That type would have cost an estimated {saving_size(saving)}. {saving.basis}"
+            )
+    return lines + utilization.cautions + closing_lines(first_changes(utilization))
+
+
+def _packing_line(saving: Saving, utilization: Utilization) -> str:
+    """Packing fills the current type, so it and another type are alternatives."""
+    title = saving.title
+    if _resized(utilization):
+        lead = "Better still" if saving is utilization.savings[0] else "Or"
+        title = f"{lead}, {title[0].lower()}{title[1:]}"
+    return f"{title}: an estimated {saving_size(saving)}."
 
 
 def must_grow(utilization: Utilization) -> bool:
