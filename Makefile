@@ -45,9 +45,10 @@ docs: .venv/.installed ## Write docs/pipeline.md from the models
 	$(BIN)/python docs/generate_pipeline.py
 
 benchmarks: .venv/.installed-dev ## Each beside its baseline; CURVES=FOLDER adds the curve replay
-	@set -e; for script in $$(grep -l __main__ $(filter-out %/curves.py,$(wildcard benchmarks/*.py))); do \
-		echo "== $$script"; $(BIN)/python $$script; done
-	$(if $(CURVES),$(BIN)/python benchmarks/curves.py "$(CURVES)",@echo "Left out benchmarks/curves.py: set CURVES.")
+	@status=0; for script in $$(grep -l __main__ benchmarks/*.py); do \
+		case $$script in */curves.py) set -- "$(CURVES)"; [ -n "$$1" ] || continue;; *) set --;; esac; \
+		echo "== $$script"; $(BIN)/python $$script "$$@" || status=1; \
+	done; exit $$status
 
 .venv/pyvenv.cfg:
 	@for python in $(if $(PYTHON),"$(PYTHON)",python3 python3.13 python3.12 python3.11 python3.14 python); do \
