@@ -31,7 +31,7 @@ _CODE = re.compile(r".*\.(py|pyx|so|sh)|(.*/)?(requirements.*\.txt|pyproject\.to
 #: How the JSON, the CSV and the page that Sweepyard writes begin.
 _OUR_OUTPUT = re.compile(
     rb'\[?\s*\{\s*"(run_id|request|error)": .*"(status|max_cost_usd|exit_status|Training\w+)": '
-    rb'|\{\s*.*"channels": \{.*"(passed|uri)": '
+    rb'|\{\s*"passed": \w+,\s*"channels": |\{\s*"channels": .*"size_bytes": .*"in_place": '
     rb'|\[\s*\{\s*"group": .*"version": '
     rb'|\s*<!doctype html>.*name="generator" content="Sweepyard'
     rb"|(\xef\xbb\xbf)?number,[^\n]*job_name",

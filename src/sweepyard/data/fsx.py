@@ -12,6 +12,7 @@ from sweepyard.data.staged import Staged, StagedChannel
 from sweepyard.errors import ConfigError, RunFailed
 from sweepyard.jobs.spec import FsxMount, JobSpec
 from sweepyard.runs.paths import digest
+from sweepyard.runs.record import Trial
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.spec.training import Training
 from sweepyard.target import Target
@@ -108,6 +109,7 @@ class _Waiting:
         self._said: set[str] = set()
 
     def __call__(self, what: str) -> None:
+        self._run.check_stop()
         if what not in self._said:
             self._said.add(what)
             self._run.note(f"Waiting for FSx {self._system.id} to finish {what}.")
@@ -120,18 +122,24 @@ def _preload(run: "RunContext", link: Link, channels: list[StagedChannel]) -> bo
     training = _preload_training(run.pipeline)
     code = stage_program(run.target.store, str(training.entry_point))
     spec = JobSpec(training, code, tuple(channel.input for channel in channels))
-    label = "preload-" + digest(" ".join([link.id, *(it.version for it in channels)]), 6)
+    # A run that is resumed after a failed mount tries again, under the next label.
+    tries = sum(it.role == "preload" and _unreadable(run, it) for it in run.record.work.values())
+    label = digest(" ".join([link.id, *(it.version for it in channels), str(tries)]), 6)
     trial = run_fixed(run, "preload", {label: spec}).get(label)
     if trial and trial.status == "completed":
         return True
-    job = run.record.jobs.get(trial.job_name or "") if trial else None
-    if trial and job and job.cause in ("setup", "script"):
+    if trial and _unreadable(run, trial):
         raise RunFailed(
-            f"The job that preloads FSx ({job.name}) could not read the data, and no trial could "
-            f"either: {trial.reason}\nCheck that aws.vpc's security groups open TCP 988 and "
-            "1018-1023 to the file system and that the VPC has an S3 gateway endpoint, then start "
-            "a new run."
+            f"The job that preloads FSx ({trial.job_name}) could not read the data, and no trial "
+            f"could either: {trial.reason}\nCheck that aws.vpc's security groups open TCP 988 and "
+            "1018-1023 to the file system and that the VPC has an S3 gateway endpoint, then run "
+            "again."
         )
     reason = trial.reason if trial else "the budget has no room for the job"
     run.warn(f"FSx was not preloaded ({reason}), so the first trials wait while files load.")
     return False
+
+
+def _unreadable(run: "RunContext", trial: Trial) -> bool:
+    job = run.record.jobs.get(trial.job_name or "")
+    return trial.status == "failed" and job is not None and job.cause in ("setup", "script")

@@ -1,16 +1,30 @@
 """What `.gitignore` files name, read without git."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from pathspec import GitIgnoreSpec
+
+@dataclass(frozen=True)
+class _Rule:
+    base: Path
+    pattern: Any  # pathspec's
+    anchored: bool  # to `base`; otherwise it names a file or folder at any depth
+
+    def names(self, path: Path, is_folder: bool) -> bool:
+        """Only `path` itself counts. Pathspec also matches all that lies below a folder."""
+        name = path.relative_to(self.base).as_posix() if self.anchored else path.name
+        name += "/" * is_folder
+        found = self.pattern.regex.search(name)
+        return bool(found) and (found.end() == len(name) or not any(found.groups()))
 
 
 @dataclass(frozen=True)
 class Ignores:
-    """The rules in force in one folder, each with the folder that it starts from."""
+    """The rules in force in one folder. The last that names a path decides."""
 
-    rules: tuple[tuple[Path, GitIgnoreSpec], ...] = ()
+    rules: tuple[_Rule, ...] = ()
 
     @classmethod
     def above(cls, folder: Path) -> "Ignores":
@@ -19,46 +33,34 @@ class Ignores:
         A rule that names `folder` itself is dropped: a project may lie in an ignored folder.
         Git's global and per-clone excludes differ between machines, so they are not read.
         """
-        rules = []
+        rules: list[_Rule] = []
         for child, parent in zip((folder, *folder.parents), folder.parents, strict=False):
             if (child / ".git").exists() or parent == Path.home():
                 break
-            own = folder.relative_to(parent).as_posix() + "/"
-            lines = [
-                line
-                for line in _lines(parent)
-                if not GitIgnoreSpec.from_lines([line]).match_file(own)
-            ]
-            rules.append((parent, GitIgnoreSpec.from_lines(lines)))
-        return cls(tuple(reversed(rules)))
+            rules[:0] = [rule for rule in _rules(parent) if not rule.names(folder, True)]
+        return cls(tuple(rules))
 
     def entering(self, folder: Path) -> "Ignores":
-        lines = _lines(folder)
-        return Ignores((*self.rules, (folder, GitIgnoreSpec.from_lines(lines)))) if lines else self
+        return Ignores((*self.rules, *_rules(folder)))
 
     def names(self, path: Path, is_folder: bool) -> bool:
-        """The nearest file with a matching rule decides."""
-        for base, spec in reversed(self.rules):
-            name = path.relative_to(base).as_posix() + ("/" if is_folder else "")
-            if (ignored := spec.check_file(name).include) is not None:
-                return ignored
-        return False
+        naming = (rule for rule in reversed(self.rules) if rule.names(path, is_folder))
+        return next((rule.pattern.include for rule in naming), False)
 
 
-def _lines(folder: Path) -> list[str]:
+def _rules(folder: Path) -> list[_Rule]:
     try:
         text = (folder / ".gitignore").read_text(encoding="utf-8-sig", errors="replace")
     except OSError:
         return []
-    # `x/**` names what is in x and not x, so that a later rule can take some of it back.
-    lines = [line + "/*" if line.endswith("/**") else line for line in text.splitlines()]
-    return [line for line in lines if _valid(line)]
+    from pathspec import GitIgnoreSpec
 
-
-def _valid(line: str) -> bool:
-    """Git passes over a pattern that it cannot read."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
-        return False
-    return True
+    rules = []
+    for line in text.splitlines():
+        anchored = "/" in line.rstrip().rstrip("/")
+        # `x/**` names what is in x and not x, so that a later rule can take some of it back.
+        line += "/*" * line.endswith("/**")
+        with contextlib.suppress(ValueError):  # git passes over a pattern that it cannot read
+            patterns = GitIgnoreSpec.from_lines([line]).patterns
+            rules += [_Rule(folder, it, anchored) for it in patterns if it.include is not None]
+    return rules

@@ -55,6 +55,8 @@ class S3Shelf:
         self._lane = Lane(store)
 
     def present(self, prefix: str) -> dict[str, int]:
+        if (sizes := self._lane.sizes(prefix)) is not None:
+            return sizes
         return {entry.key.removeprefix(prefix): entry.size for entry in self.store.list(prefix)}
 
     def copy(self, old_key: str, key: str, size: int) -> bool:

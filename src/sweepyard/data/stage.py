@@ -22,6 +22,7 @@ from sweepyard.data.versions import Versions
 from sweepyard.errors import ConfigError, DataRejected, Findings
 from sweepyard.jobs.distribution import support_files
 from sweepyard.jobs.spec import Code
+from sweepyard.search.packing_plan import worker_files
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.target import Target
 
@@ -105,7 +106,8 @@ def changed_sources(run: "RunContext") -> str | None:
 
 
 def _with_code(pipeline: Pipeline, place: Callable[[str, Mapping[str, bytes]], Code]) -> Staged:
-    extra = {"training": support_files(pipeline.training, pipeline.sweep.space)}
+    ours = support_files(pipeline.training, pipeline.sweep.space) | worker_files(pipeline.sweep)
+    extra = {"training": ours}
     code = {role: place(path, extra.get(role, {})) for role, path in entry_points(pipeline).items()}
     return Staged(
         code=code.get("training"),
