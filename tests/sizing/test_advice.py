@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from sweepyard.catalog import Catalog
 from sweepyard.jobs.backend import HostUsage
-from sweepyard.sizing.advice import roomier_type
+from sweepyard.sizing.advice import out_of_memory_hint, roomier_type
 from sweepyard.sizing.assess import Setup, assess
 from sweepyard.sizing.load import JobLoad
 from sweepyard.sizing.wording import utilization_lines
@@ -59,6 +59,15 @@ def test_advice_always_fits_and_is_never_retired(current, cpu, memory, disk, gpu
 )
 def test_the_next_type_has_more_memory_and_no_less_of_the_rest(current, roomier):
     assert roomier_type(CATALOG, current) == roomier
+
+
+def test_the_hint_tells_the_gpus_memory_from_the_hosts():
+    def hint(reason):
+        return out_of_memory_hint(CATALOG, "ml.g5.xlarge", "script", reason)
+
+    assert "ml.g6e.xlarge" in hint("torch.OutOfMemoryError: CUDA out of memory. Tried to")
+    assert "ml.g5.2xlarge" in hint("numpy._core._exceptions._ArrayMemoryError: Unable to")
+    assert hint("ValueError: bad shape") is None
 
 
 def test_the_users_prices_change_the_advice():

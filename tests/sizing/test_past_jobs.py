@@ -88,6 +88,16 @@ def test_the_published_case_at_every_resolution(aws, age_s):
             "ml.m5.2xlarge",
         ),
         (
+            {
+                "instance_type": "ml.g4dn.xlarge",
+                "load": Load(1, 5, gpus=0.9, gpu_memory=0.6),
+                "failure_reason": "AlgorithmError: torch.OutOfMemoryError: CUDA out of memory.",
+            },
+            "out_of_gpu_memory",
+            "the 16 GiB of a T4",
+            "ml.g6.xlarge",
+        ),
+        (
             {"load": [Load(1, 9), Load(3.8, 9), Load(1.1, 9)]},
             "straggling_host",
             "algo-2 kept 3.8 vCPUs busy",

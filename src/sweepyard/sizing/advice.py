@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sweepyard.catalog import Catalog, Instance
 from sweepyard.sizing.bottlenecks import FULL
-from sweepyard.sizing.load import JobLoad, hosts_of, peak
+from sweepyard.sizing.load import JobLoad, Memory, exhausted_memory, hosts_of, peak
 from sweepyard.sizing.results import FindingKind
 
 HEADROOM = 1.25
@@ -76,6 +76,9 @@ def need_of(
 
     # Only the sum over GPUs is known, so one of them may have held all of it.
     held = peak(hosts, "gpu_memory_gib") or current.gpu_memory_gib
+    gpu_memory = min(held * HEADROOM, current.gpu_memory_gib)
+    if "out_of_gpu_memory" in found:
+        gpus, gpu_memory = max(gpus, 1), current.gpu_memory_gib * HEADROOM
     # Unmeasured, the disk may have been full.
     disk = current.disk_gib(jobs[0].volume_gib) if disk_gib is None else disk_gib * HEADROOM
     if current.nvme_gb and "disk_near_limit" not in found:
@@ -85,7 +88,7 @@ def need_of(
         memory_gib=memory,
         disk_gib=disk,
         gpus=gpus,
-        gpu_memory_gib=min(held * HEADROOM, current.gpu_memory_gib) if gpus else 0.0,
+        gpu_memory_gib=gpu_memory if gpus else 0.0,
         gpu_class=_gpu_class(current) if gpus else 0,
     )
 
@@ -152,19 +155,32 @@ def volume_on(instance_type: str, volume_gib: int) -> int:
     return min(volume_gib, instance.nvme_gb) if instance and instance.nvme_gb else volume_gib
 
 
-def roomier_type(catalog: Catalog, instance_type: str) -> str | None:
-    """The cheapest type with clearly more memory and no less of anything else."""
+def roomier_type(catalog: Catalog, instance_type: str, memory: Memory = "host") -> str | None:
+    """The cheapest type with clearly more of that memory and no less of anything else."""
     current = catalog.instance(instance_type)
-    if current is None or has_own_accelerator(current):
+    if current is None or has_own_accelerator(current) or (memory == "gpu" and not current.gpus):
         return None
     need = Need(
         vcpus=current.vcpus,
-        memory_gib=current.memory_gib * HEADROOM,
+        memory_gib=current.memory_gib * (HEADROOM if memory == "host" else 1),
         gpus=current.gpus,
-        gpu_memory_gib=current.gpu_memory_gib,
+        gpu_memory_gib=current.gpu_memory_gib * (HEADROOM if memory == "gpu" else 1),
         gpu_class=_gpu_class(current),
     )
     return next((instance.type for instance in fitting(catalog, need, current)), None)
+
+
+def out_of_memory_hint(
+    catalog: Catalog, instance_type: str, cause: str | None, reason: str
+) -> str | None:
+    """What to add to a failed trial's reason if it ran out of memory."""
+    memory = exhausted_memory(cause, reason)
+    if memory is None:
+        return None
+    what = f"It ran out of {'GPU ' if memory == 'gpu' else ''}memory."
+    if roomier := roomier_type(catalog, instance_type, memory):
+        return f"{what} The next type with more is {roomier}: set training.instance_type."
+    return f"{what} No type with a known price has more, so use less at once."
 
 
 def has_own_accelerator(instance: Instance) -> bool:

@@ -8,7 +8,7 @@ from sweepyard.errors import AwsError, Unavailable
 from sweepyard.jobs.backend import HostUsage, JobRef
 from sweepyard.runs.record import Job, RunRecord, Trial
 from sweepyard.sizing.assess import Setup, assess
-from sweepyard.sizing.load import JobLoad, peak
+from sweepyard.sizing.load import JobLoad, exhausted_memory, peak
 from sweepyard.sizing.results import Bakeoff, TrialLoad, Utilization
 from sweepyard.sizing.sharing import Work, sharing_saving, worker_cost
 from sweepyard.sizing.wording import must_grow
@@ -51,10 +51,17 @@ def _measure(run: "RunContext") -> dict[str, JobLoad]:
     except (AwsError, Unavailable) as error:
         run.warn(f"The jobs' metrics could not be read, so there is no sizing advice. {error}")
         usage = {}
-    return {job.name: _load(job, ref, usage.get(job.name, []), billed) for job, ref in ran}
+    # The end of a traceback is in the trial's reason, and seldom in the job's.
+    reasons = {t.job_name: t.reason for t in run.record.trials if t.status == "failed"}
+    return {
+        job.name: _load(job, ref, usage.get(job.name, []), billed, reasons.get(job.name))
+        for job, ref in ran
+    }
 
 
-def _load(job: Job, ref: JobRef, hosts: Sequence[HostUsage], billed: bool) -> JobLoad:
+def _load(
+    job: Job, ref: JobRef, hosts: Sequence[HostUsage], billed: bool, reason: str | None
+) -> JobLoad:
     return JobLoad(
         name=job.name,
         instance_type=job.instance_type,
@@ -66,7 +73,7 @@ def _load(job: Job, ref: JobRef, hosts: Sequence[HostUsage], billed: bool) -> Jo
         hosts=hosts,
         failed=job.state == "failed",
         # A local job ran out of this machine's memory, not the instance's.
-        out_of_memory=billed and job.cause == "memory",
+        exhausted=exhausted_memory(job.cause, reason) if billed else None,
     )
 
 

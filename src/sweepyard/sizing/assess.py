@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from sweepyard.catalog import Catalog, Instance
 from sweepyard.sizing import advice
 from sweepyard.sizing.bottlenecks import find_bottlenecks
-from sweepyard.sizing.load import MIN_POINTS, JobLoad, Series, hosts_of, mean, peak
+from sweepyard.sizing.load import MIN_POINTS, JobLoad, Memory, Series, hosts_of, mean, peak
 from sweepyard.sizing.results import Change, Resource, Saving, Utilization
 from sweepyard.sizing.wording import amount, rate
 
 #: EBS costs so little beside an instance that a smaller surplus is not worth an edit.
 SURPLUS_VOLUME_GIB = 100
-_CRAMPED = ("out_of_memory", "memory_near_limit", "disk_near_limit")
+_CRAMPED = ("out_of_memory", "out_of_gpu_memory", "memory_near_limit", "disk_near_limit")
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def assess(jobs: Sequence[JobLoad], setup: Setup, catalog: Catalog) -> Utilizati
     cramped = any(finding.kind in _CRAMPED for finding in result.findings)
     if gap := _missing_evidence(jobs, current, setup.billed, trust_failed=cramped):
         result.summary = f"Not enough evidence: {gap}."
-        if any(job.out_of_memory for job in own):
-            _advise_more_memory(result, current, catalog)
+        if memory := next((job.exhausted for job in own if job.exhausted), None):
+            _advise_more_memory(result, current, memory, catalog)
         return result
     result.enough_evidence = True
     _advise(result, jobs, setup, current, catalog)
@@ -103,9 +103,11 @@ def _missing_evidence(
     return None
 
 
-def _advise_more_memory(result: Utilization, current: Instance, catalog: Catalog) -> None:
+def _advise_more_memory(
+    result: Utilization, current: Instance, memory: Memory, catalog: Catalog
+) -> None:
     """Running out is evidence enough, however short the job."""
-    if roomier := advice.roomier_type(catalog, current.type):
+    if roomier := advice.roomier_type(catalog, current.type, memory):
         result.recommended_instance_type = roomier
         result.summary = f"Use {roomier}: {current.type} ran out of memory."
         result.cautions.append("How much it needs was not measured; this is the next size up.")
@@ -177,6 +179,8 @@ def _size(instance: Instance) -> str:
 def _why(need: advice.Need, current: Instance, chosen: Instance, catalog: Catalog) -> str:
     if need.memory_gib > current.memory_gib:
         reason = f"{current.type} has too little memory"
+    elif need.gpu_memory_gib > current.gpu_memory_gib:
+        reason = f"{current.type} has too little GPU memory"
     elif need.vcpus > current.vcpus:
         reason = f"{current.type} has too few vCPUs to feed its GPU"
     elif current.nvme_gb and need.disk_gib > current.disk_gib(0):
@@ -185,7 +189,9 @@ def _why(need: advice.Need, current: Instance, chosen: Instance, catalog: Catalo
         reason = "the load fits with headroom"
     old, new = catalog.price(current.type), catalog.price(chosen.type)
     if old and new:
-        return f"{reason}, at {rate(new.usd_per_hour)} an hour against {rate(old.usd_per_hour)}"
+        estimated = ", at estimated prices" if old.estimated or new.estimated else ""
+        rates = f"{rate(new.usd_per_hour)} an hour against {rate(old.usd_per_hour)}"
+        return f"{reason}. It costs {rates}{estimated}"
     return reason
 
 

@@ -24,6 +24,7 @@ def find_bottlenecks(jobs: Sequence[JobLoad], instance: Instance, billed: bool) 
     measured = [job for job in jobs if job.measured]
     findings = [
         _out_of_memory(jobs, instance) or _memory(jobs, instance),
+        _out_of_gpu_memory(jobs, instance),
         _disk(jobs, instance),
         *(_gpu(measured, instance) if instance.gpus else [_cpu(measured, instance)]),
         _straggler(measured),
@@ -33,7 +34,7 @@ def find_bottlenecks(jobs: Sequence[JobLoad], instance: Instance, billed: bool) 
 
 
 def _out_of_memory(jobs: Sequence[JobLoad], instance: Instance) -> Finding | None:
-    failed = sum(job.out_of_memory for job in jobs)
+    failed = sum(job.exhausted == "host" for job in jobs)
     if not failed:
         return None
     return Finding(
@@ -42,6 +43,19 @@ def _out_of_memory(jobs: Sequence[JobLoad], instance: Instance) -> Finding | Non
         evidence=f"{count(failed, 'job')} ran out of the {amount(instance.memory_gib)} GiB "
         f"of {instance.type}.",
         remedy="Use a type with more memory, or hold less of the data at once.",
+    )
+
+
+def _out_of_gpu_memory(jobs: Sequence[JobLoad], instance: Instance) -> Finding | None:
+    failed = sum(job.exhausted == "gpu" for job in jobs)
+    if not failed or not instance.gpus:
+        return None
+    return Finding(
+        kind="out_of_gpu_memory",
+        title="Out of GPU memory",
+        evidence=f"{count(failed, 'job')} ran out of the {amount(instance.gpu_memory_gib)} GiB "
+        f"of a {instance.gpu_model}.",
+        remedy="Use smaller batches, or a GPU with more memory.",
     )
 
 
@@ -163,7 +177,7 @@ def _odd_host(job: JobLoad) -> tuple[str, Finding] | None:
                 kind="straggling_host",
                 title="One host is straggling",
                 evidence=f"{host} kept {amount(load)} {'GPUs' if series == 'gpus' else 'vCPUs'} "
-                f"busy and {others} {amount(usual)}, in {job.name}.",
+                f"busy, against {amount(usual)} on {others}, in {job.name}.",
                 remedy="The job ends with its slowest host. Even out the shards, or use fewer "
                 "hosts.",
                 wasted_share=1 - sum(each for each, _ in loads) / (loads[-1][0] * len(loads)),

@@ -1,5 +1,6 @@
 """What jobs used, reduced to the few figures that advice rests on."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -8,6 +9,7 @@ from typing import Literal
 from sweepyard.jobs.backend import HostUsage
 
 Series = Literal["vcpus", "memory_gib", "disk_gib", "gpus", "gpu_memory_gib"]
+Memory = Literal["host", "gpu"]
 
 #: With fewer points than this, a job's load is mostly its start-up.
 MIN_POINTS = 3
@@ -30,7 +32,7 @@ class JobLoad:
     cost_usd: float
     hosts: Sequence[HostUsage] = ()
     failed: bool = False
-    out_of_memory: bool = False
+    exhausted: Memory | None = None
 
     @property
     def measured(self) -> bool:
@@ -42,6 +44,14 @@ class JobLoad:
         if host.period_s > MINUTE_S:
             return points > 0 and self.duration_s - self.startup_s >= MIN_POINTS * MINUTE_S
         return points >= MIN_POINTS
+
+
+def exhausted_memory(cause: str | None, reason: str | None) -> Memory | None:
+    """Which memory a failed job ran out of, if any. The patterns are PyTorch's and TensorFlow's."""
+    text = reason or ""
+    if re.search(r"CUDA (error: )?out of memory|OOM when allocating.*GPU", text):
+        return "gpu"
+    return "host" if cause == "memory" or re.search(r"MemoryError\b", text) else None
 
 
 def hosts_of(jobs: Iterable[JobLoad]) -> list[HostUsage]:

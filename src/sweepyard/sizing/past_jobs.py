@@ -14,7 +14,7 @@ from sweepyard.jobs.backend import JobRef, JobStatus
 from sweepyard.jobs.sagemaker import SageMakerBackend
 from sweepyard.jobs.sagemaker_status import job_status
 from sweepyard.sizing.assess import Setup, assess
-from sweepyard.sizing.load import JobLoad
+from sweepyard.sizing.load import JobLoad, exhausted_memory
 from sweepyard.sizing.results import Utilization
 
 #: Each job takes a call, and AWS allows a few a second.
@@ -139,7 +139,7 @@ def _describe(reply: Mapping[str, Any], catalog: Catalog, now: float) -> _Descri
         startup_s=max(0.0, (status.training_at or start) - start),
         cost_usd=billable_s / 3600 * hourly,
         failed=status.state == "failed",
-        out_of_memory=status.cause == "memory",
+        exhausted=exhausted_memory(status.cause, status.reason),
     )
     ref = JobRef(status.name, instance_type, hosts, volume, start, end) if end > start else None
     return _Described(load, status, billable_s, all(price for price, _ in prices), ref)

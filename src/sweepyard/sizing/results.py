@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 FindingKind = Literal[
     "out_of_memory",
+    "out_of_gpu_memory",
     "memory_near_limit",
     "disk_near_limit",
     "idle_gpu",

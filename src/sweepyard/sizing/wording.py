@@ -52,6 +52,11 @@ def duration(seconds: float) -> str:
     return f"{hours:,} h {minutes} min" if minutes else f"{hours:,} h"
 
 
+def in_seconds(value: float) -> str:
+    """For times that are compared with each other, and so need one unit."""
+    return f"{value:,.{1 if value < 100 else 0}f} s"
+
+
 def use_of(resource: Resource) -> str:
     """As in `2.8 of 61 GiB`."""
     of = f" of {amount(resource.capacity)}" if resource.capacity else ""
@@ -145,13 +150,14 @@ def _resized(utilization: Utilization) -> bool:
 def bakeoff_table(bakeoff: Bakeoff) -> tuple[list[str], list[list[str]]]:
     """A header and a row for each variant, in the bake-off's order."""
     scaled = any(variant.speedup for variant in bakeoff.variants)
-    header = ["Instance", "Hosts", "Mode", "Cost", "Time"]
+    header = ["Instance", "Hosts", "Mode", "Cost", "Time", "Objective"]
     header += ["Speed-up", "Efficiency"] if scaled else []
     rows = []
     for each in bakeoff.variants:
         row = [each.instance_type, str(each.instance_count), each.input_mode]
         row.append("" if each.cost_usd is None else usd(each.cost_usd))
-        row.append("" if each.duration_s is None else duration(each.duration_s))
+        row.append("" if each.duration_s is None else in_seconds(each.duration_s))
+        row.append("" if each.objective is None else f"{each.objective:.5g}")
         if scaled:
             row.append(f"{each.speedup:.2f}x" if each.speedup else "")
             row.append(f"{each.efficiency:.0%}" if each.efficiency else "")
