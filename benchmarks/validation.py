@@ -37,7 +37,8 @@ import json, sys
 import great_expectations as gx, pandas as pd
 suite = gx.ExpectationSuite("suite", json.load(open("suite.json")))
 asset = gx.get_context(mode="ephemeral").data_sources.add_pandas("p").add_dataframe_asset("a")
-batch = asset.add_batch_definition_whole_dataframe("b").get_batch({"dataframe": pd.read_csv("t.csv")})
+frame = pd.read_csv("t.csv")
+batch = asset.add_batch_definition_whole_dataframe("b").get_batch({"dataframe": frame})
 sys.exit(not batch.validate(suite).success)
 """
 PIPELINE = """
@@ -106,7 +107,8 @@ def compare(rows: int) -> Cost:
     base = costs["pandas and GX"]
     for label, cost in costs.items():
         print(
-            f"  {label:17}{cost.wall_s:7.1f} s{cost.cpu_s:7.1f} CPU s ({cost.cpu_s / base.cpu_s:.2f}x)"
+            f"  {label:17}{cost.wall_s:7.1f} s"
+            f"{cost.cpu_s:7.1f} CPU s ({cost.cpu_s / base.cpu_s:.2f}x)"
             f"{cost.peak_gb:6.2f} GB ({cost.peak_gb / base.peak_gb:.2f}x)",
             flush=True,
         )

@@ -139,9 +139,11 @@ def test_a_bad_suite_is_refused_in_the_plan(project, suite, message):
         project.validate()
 
 
-def test_arguments_that_only_gx_can_judge_are_refused_too(project):
-    with pytest.raises(ConfigError, match=r"train\.expectations: GX refuses .* mostly"):
-        project.channel(GOOD, expectations=[between("pH", 2, 5, mostly=7)]).validate()
+@pytest.mark.parametrize("kwargs", [{"value_set": ["r"], "mostly": 7}, {"value_set": 5}])
+def test_arguments_that_only_gx_can_judge_are_refused_too(project, kwargs):
+    suite = [expect("column_values_to_be_in_set", column="kind", **kwargs)]
+    with pytest.raises(ConfigError, match=r"train\.expectations: GX refuses the kwargs"):
+        project.channel(GOOD, expectations=suite).validate()
 
 
 def test_a_suite_saved_by_gx_is_read_and_its_unknown_types_are_not_dropped(project):

@@ -37,6 +37,7 @@ _ROW_BY_ROW = re.compile(
     r"|select_column_values_to_be_unique_within_record)"
 )
 _UNIQUE = ("expect_column_values_to_be_unique", "expect_compound_columns_to_be_unique")
+_RANKS = ("expect_column_median_to_be_between", "expect_column_quantile_values_to_be_between")
 _SCHEMA = re.compile(r"expect_(table_column_count_|table_columns_|column_to_exist)")
 _TEXT_TYPES = {"str", "string", "object", "object_", "O"}
 _MAX_PARTS = 256
@@ -49,6 +50,7 @@ class _Pass(NamedTuple):
     columns: tuple[str, ...] = ()  # not for chunks, where all share one reading
     keys: tuple[str, ...] = ()  # what parts are split by
     dates: tuple[str, ...] = ()  # columns to read as points in time
+    dense: bool = False  # leave out missing values, which GX would do with several copies
 
 
 def run_suite(table: Table, suite: Mapping[int, Expectation]) -> dict[int, Outcome]:
@@ -66,8 +68,7 @@ def run_suite(table: Table, suite: Mapping[int, Expectation]) -> dict[int, Outco
                 parts[number].append(outcome)
             del frame
             if table.rows > scan.CHUNK_ROWS:
-                gc.collect()  # GX's objects hold the frame in cycles
-                pa.default_memory_pool().release_unused()
+                _free_memory()
         for number, expectation in group.items():
             outcomes[number] = _merge(parts[number], expectation.kwargs.get("mostly"))
     return outcomes
@@ -112,7 +113,7 @@ def _pass_for(expectation: Expectation, table: Table) -> _Pass:
     needs = tuple(sorted(_needs(expectation, table)))
     if by_row and kind in _UNIQUE and table.rows > scan.CHUNK_ROWS:
         return _Pass("parts", needs, keys=own)
-    return _Pass("whole", needs, dates=dates)
+    return _Pass("whole", needs, dates=dates, dense=kind in _RANKS and not _condition(expectation))
 
 
 def _condition(expectation: Expectation) -> str:
@@ -138,7 +139,8 @@ def _frames(table: Table, reading: _Pass, columns: list[str]) -> Iterator[Any]:
     elif not columns:
         yield pd.DataFrame(index=pd.RangeIndex(table.rows))
     elif reading.how == "whole":
-        yield _frame(pa.concat_tables(c for _, c in table.chunks(columns)), table, 0)
+        chunks = (c.drop_null() if reading.dense else c for _, c in table.chunks(columns))
+        yield _frame(pa.concat_tables(chunks), table, 0)
     elif reading.how == "chunks":
         for start, chunk in table.chunks(columns):
             yield _frame(chunk, table, start)
@@ -187,16 +189,21 @@ def _validate(frame: Any, configurations: dict[int, Any], reading: _Pass) -> dic
     # GX lists every unexpected row before it cuts the list short, so count them first.
     outcomes = {}
     for number, configuration in configurations.items():
-        gc.collect()
+        _free_memory()
         outcome = outcomes[number] = engine.run(frame, {number: configuration}, False)[number]
         unexpected = outcome.result.get("unexpected_count") or 0
         shows_early = configuration.type.endswith(("unique", "creasing"))
         if unexpected and (unexpected <= limit or shows_early):
-            gc.collect()
+            _free_memory()
             rows = frame if unexpected <= limit else frame.head(limit)
             found = engine.run(rows, {number: configuration})[number].result
             outcome.result |= {k: v for k, v in found.items() if k.startswith("partial_")}
     return outcomes
+
+
+def _free_memory() -> None:
+    gc.collect()  # GX's objects hold their frames in cycles
+    pa.default_memory_pool().release_unused()
 
 
 def _merge(parts: list[Outcome], mostly: float | None) -> Outcome:

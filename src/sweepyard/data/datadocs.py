@@ -53,8 +53,7 @@ def render(name: str, table: Table, judged: Sequence[Judged]) -> str:
             meta={
                 "great_expectations_version": gx.__version__,
                 "run_id": RunIdentifier(run_name=name, run_time=datetime.now(UTC)),
-                "active_batch_definition": {"data_asset_name": some(f.name for f in table.files)},
-                "batch_spec": {"files": len(table.files), "rows": table.rows},
+                "batch_spec": {"data_asset_name": some(file.name for file in table.files)},
             },
         )
         document = ValidationResultsPageRenderer().render(result).to_json_dict()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import great_expectations as gx
+import numpy as np
 from great_expectations.core.batch import Batch
 from great_expectations.execution_engine import PandasExecutionEngine
 from great_expectations.expectations.registry import get_expectation_impl
@@ -78,12 +79,16 @@ def run(frame: Any, configurations: Mapping[int, Any], examples: bool = True) ->
         )
     outcomes = {
         found.expectation_config.meta["number"]: Outcome(
-            bool(found.success), dict(found.result or {}), _error(found.exception_info)
+            bool(found.success), _plain(found.result or {}), _error(found.exception_info)
         )
         for found in results
     }
     lost = Outcome(False, error="GX gave no result")
     return {number: outcomes.get(number, lost) for number in configurations}
+
+
+def _plain(result: dict[str, Any]) -> dict[str, Any]:
+    return {k: v.item() if isinstance(v, np.generic) else v for k, v in result.items()}
 
 
 def _error(info: Any) -> str | None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from sweepyard.data.chunked import run_suite
 from sweepyard.data.columns import looks_like_number
-from sweepyard.data.engine import Outcome
+from sweepyard.data.engine import Outcome, configure
 from sweepyard.data.files import some
 from sweepyard.data.scan import Table
 from sweepyard.data.suites import columns_of
@@ -32,6 +32,8 @@ class Judged(NamedTuple):
 
 def judge(table: Table, suite: Sequence[Expectation]) -> list[Judged]:
     """In the suite's order. The table has rows."""
+    for expectation in suite:
+        configure(expectation)  # refuses bad arguments before anything relies on them
     refused = {n: why for n, each in enumerate(suite) if (why := _cannot_pass(each, table))}
     outcomes = run_suite(table, {n: each for n, each in enumerate(suite) if n not in refused})
     judged = []
@@ -133,12 +135,13 @@ def _explain(expectation: Expectation, outcome: Outcome, table: Table) -> str:
         count, rows = result["unexpected_count"], result["element_count"]
         what = f"{count:,} of {rows:,} rows {'is' if count == 1 else 'are'} unexpected"
     else:
-        what = f"found {_shown(result.get('observed_value'), 200)}"
+        observed = result.get("observed_value")
+        what = "it is not as expected" if observed is None else f"found {_shown(observed, 200)}"
         if mismatch := (result.get("details") or {}).get("mismatched"):
             what += f"; differences: {_shown(mismatch, 300)}"
     indexes = (result.get("partial_unexpected_index_list") or [])[:SHOWN_ROWS]
     if not indexes and (values := result.get("partial_unexpected_list")):
-        what += f", such as {_shown(values[:5])}"
+        what += f"; among the unexpected: {_shown(values[:5])}"
     files = some((file.name for file in table.files), 3)
     lines = [f"{title(expectation)} failed in {files}: {what}{'.' * (not what.endswith('?'))}"]
     for row in (table.row(int(index)) for index in indexes):

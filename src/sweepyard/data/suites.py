@@ -30,6 +30,7 @@ _UNUSABLE = (
     "unexpected_rows",
     "_p_value_",
     "_phi_",
+    "multicolumn_values_to_be_unique",
 )
 _COLUMN_KEYS = ("column", "column_A", "column_B")
 
