@@ -8,8 +8,10 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, cast
 
 from prefect import Flow
+from prefect.client.schemas import State
 from prefect.exceptions import TerminationSignal
-from prefect.states import Cancelled, Completed, Failed, State
+from prefect.states import Cancelled, Completed, Failed
+from pydantic_core import to_jsonable_python
 
 from sweepyard.errors import DataRejected, RunStopped, SweepyardError
 from sweepyard.result import Run
@@ -48,9 +50,13 @@ class PipelineFlow(Flow[P, Run]):
     """Keeps the values of `training.environment` out of Prefect's database."""
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        return without_secrets(super().serialize_parameters(parameters))
+        # Prefect's own way loads FastAPI, which takes a quarter of a second.
+        plain = to_jsonable_python(
+            parameters, inf_nan_mode="strings", fallback=lambda value: f"<{type(value).__name__}>"
+        )
+        return without_secrets(plain)
 
-    def with_options(self, **options: Any) -> Flow[P, Run]:  # type: ignore[override]
+    def with_options(self, **options: Any) -> Flow[P, Run]:
         copy = super().with_options(**options)
         copy.__class__ = PipelineFlow
         return copy

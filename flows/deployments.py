@@ -3,16 +3,16 @@
 import re
 import sys
 from collections.abc import Sequence
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from prefect import Flow
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
-from prefect.schedules import Cron, Interval, Schedule
+from prefect.schedules import Cron, Schedule
+from prefect.types.entrypoint import EntrypointType
 
 from sweepyard.flows import form
 from sweepyard.flows.reaper import reap
@@ -24,7 +24,7 @@ from sweepyard.target import open_target
 from sweepyard.tasks import published
 from sweepyard.tasks.settings import Settings
 
-REAP_EVERY = timedelta(minutes=15)
+REAP_CRON = "*/15 * * * *"
 
 
 def deployments_of(
@@ -34,7 +34,7 @@ def deployments_of(
     values = form_values(pipeline) | ({"overrides": list(overrides)} if overrides else {})
     shared = {"pipeline": reference, "target": target}
     when = pipeline.schedule
-    cron = when and Cron(when.cron, timezone=when.timezone, slug="retrain")
+    cron = Cron(when.cron, timezone=when.timezone, slug="retrain") if when else None
     # A bake-off runs one configuration on hardware of its own choosing.
     budget = {key: values[key] for key in ("budget_usd", "overrides") if key in values}
     made = [
@@ -58,6 +58,17 @@ def deployment_name(name: str) -> str:
     return re.sub(r"[/%&<>?#]", "-", name)  # Prefect refuses these, or cannot look them up
 
 
+def drop_removed_schedule(pipeline: Pipeline) -> None:
+    """Updating a deployment adds and changes schedules, but Prefect never removes one."""
+    if pipeline.schedule:
+        return
+    with get_client(sync_client=True) as client:
+        deployment = client.read_deployment_by_name(f"retrain/{deployment_name(pipeline.name)}")
+        for schedule in deployment.schedules:
+            if schedule.slug == "retrain":
+                client.delete_deployment_schedule(deployment.id, schedule.id)
+
+
 def deploy(pipeline: Pipeline, target: str, pool: str) -> tuple[str, list[str]]:
     """Publish a pipeline for a work pool. Returns its reference and its deployments' names."""
     reference = published.publish(pipeline, target)
@@ -66,6 +77,7 @@ def deploy(pipeline: Pipeline, target: str, pool: str) -> tuple[str, list[str]]:
     for deployment in made:
         deployment.job_variables = {"env": dict(NO_TELEMETRY)}
         deployment.apply(work_pool_name=pool)
+    drop_removed_schedule(pipeline)
     return reference, [deployment.full_name for deployment in made]
 
 
@@ -93,7 +105,7 @@ def _reaper(pipeline: Pipeline, target: str) -> RunnerDeployment:
     place = {key: value for key, value in place.items() if value and target == "aws"}
     store = place.get("bucket") or "-".join(filter(None, (aws.stack, aws.region)))
     name = f"aws-{store}" if target == "aws" else target
-    return _deployment(reap, name, {"target": target, **place}, Interval(REAP_EVERY, slug="reap"))
+    return _deployment(reap, name, {"target": target, **place}, Cron(REAP_CRON, slug="reap"))
 
 
 def _deployment(

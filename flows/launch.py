@@ -1,7 +1,9 @@
 """Runs a flow for the command line or `sweepyard.run`. Importing this does not load Prefect."""
 
+import gc
 import logging
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -36,13 +38,28 @@ def run_flow(
     """
     check_run_id(run_id)
     with ExitStack() as stack:
-        url = server.configured_url() or server.served_url()
-        stack.enter_context(server.using(url) if url else _temporary_server(run_id))
-        flow = getattr(import_module("sweepyard.flows.training"), kind)
+        with _loading_prefect():
+            url = server.configured_url() or server.served_url()
+            stack.enter_context(server.using(url) if url else _temporary_server(run_id))
+            flow = getattr(import_module("sweepyard.flows.training"), kind)
         stack.enter_context(_quiet_console())
         return _outcome_of(
             flow.with_options(flow_run_name=run_id), pipeline, target, run_id, **options
         )
+
+
+@contextmanager
+def _loading_prefect() -> Iterator[None]:
+    """Prefect's modules last as long as the process; searching them for garbage costs a second."""
+    if "prefect" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _outcome_of(flow: Any, *args: Any, **options: Any) -> "Run":

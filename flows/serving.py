@@ -48,7 +48,7 @@ class Served:
         return stamp != before
 
     async def add_to(self, runner: "Runner") -> list[str]:
-        from sweepyard.flows.deployments import deployments_of, form_values
+        from sweepyard.flows.deployments import deployments_of, drop_removed_schedule, form_values
 
         # What has a field of its own is in the form already, where it can be changed again.
         fields = [KEYS[field] for field in form_values(self.pipeline) if field != "space"]
@@ -56,6 +56,7 @@ class Served:
         made = deployments_of(self.pipeline, str(self.path), self.target, others)
         for deployment in made:
             await runner.aadd_deployment(deployment)
+        await asyncio.to_thread(drop_removed_schedule, self.pipeline)
         return [deployment.full_name for deployment in made]
 
     def _stamp(self) -> int | None:
@@ -88,8 +89,9 @@ def _server(port: int | None) -> Iterator[server.Server | None]:
             from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
             # Prefect's runner gives up after three minutes of outage, and ends its runs.
-            patient = {PREFECT_CLIENT_MAX_RETRIES: OUTAGE_RETRIES}
-            stack.enter_context(temporary_settings(set_defaults=patient))
+            stack.enter_context(
+                temporary_settings(set_defaults={PREFECT_CLIENT_MAX_RETRIES: OUTAGE_RETRIES})
+            )
         yield own
 
 

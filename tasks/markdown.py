@@ -52,11 +52,12 @@ def summary(record: RunRecord) -> str:
 def captions(record: RunRecord) -> dict[str, str]:
     """What each artifact's card says before it is opened."""
     checked, model = record.validation, record.model
-    verdict = f" Version {model.version} is {model.approval}." if model else ""
-    spent = "Estimated cost" if record.target == "local" else "Spent"
+    best = record.best if record.kind != "bakeoff" else None
+    cost = f"{'about ' * (record.target == 'local')}{usd(record.cost_usd)}"
+    score = best and f"{record.objective['metric']} {_number(best.objective)}, trial {best.number}"
     words = {
-        "summary": f"{spent}: {usd(record.cost_usd)}.{verdict}",
-        "leaderboard": _best(record) or "The variants, ranked",
+        "summary": f"v{model.version} {model.approval}, {cost}" if model else f"Cost: {cost}",
+        "leaderboard": f"Best: {score}" if score else "The variants, ranked",
         "validation": "The data passed."
         if checked and checked.passed
         else "The data was rejected.",

@@ -4,6 +4,7 @@ A real task would hold a thread for as long as its trial runs. Prefect's server 
 from events, so this sends those events itself, in batches.
 """
 
+import logging
 import threading
 import time
 import uuid
@@ -13,6 +14,7 @@ from typing import Any
 
 import httpx
 from prefect.client.schemas import FlowRun
+from prefect.logging import get_run_logger
 
 from sweepyard.runs.record import Trial
 from sweepyard.tasks.courier import Api
@@ -40,6 +42,7 @@ class TrialRuns:
     def __init__(self, flow_run: FlowRun, run_id: str) -> None:
         self._flow_run = flow_run
         self._run_id = run_id
+        self._log = get_run_logger()
         self._shown: dict[str, str] = {}
         self._lock = threading.Lock()
         self._waiting: dict[str, Event] = {}
@@ -52,6 +55,14 @@ class TrialRuns:
             event = self._event(trial, metric)
             with self._lock:
                 self._waiting[trial.key] = event
+            if trial.status != "running":  # the UI shows a task run's logs, but not its message
+                name = event["resource"]["prefect.resource.name"]
+                self._log.log(
+                    logging.ERROR if trial.status == "failed" else logging.INFO,
+                    "%s %s: %s",
+                    *(name, trial.status, event["payload"]["validated_state"]["message"]),
+                    extra={"task_run_id": self._id(trial.key)},
+                )
 
     def send_batch(self, api: Api) -> None:
         if self._sent and not self._stored(api):

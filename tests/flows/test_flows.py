@@ -31,6 +31,10 @@ def test_the_page_shows_the_whole_run(tmp_path, prefect_api, capfd):
     expected |= {f"trial-{trial.number}": trial.status.capitalize() for trial in run.trials}
     assert "Failed" in expected.values()
     wait_for(lambda: prefect_api.task_states(flow_run) == expected)
+    errors = {"logs": {"flow_run_id": {"any_": [flow_run]}, "level": {"ge_": 40}}}
+    [log] = prefect_api.call("POST", "/logs/filter", errors)
+    assert "unlucky" in log["message"]
+    assert prefect_api.call("GET", f"/task_runs/{log['task_run_id']}")["state_name"] == "Failed"
     page = prefect_api.artifacts(flow_run)
     assert page["progress"] == 100
     assert f"| 1 | {run.best.number} | 0 | 1 |" in page["leaderboard"]
