@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from filelock import FileLock
-
 from sweepyard.aws import Aws
 from sweepyard.errors import AwsError, SweepyardError
 from sweepyard.home import is_scratch, scratch_name, write_atomically
@@ -91,6 +89,8 @@ class FolderStore:
         write_atomically(self.root / key, data)
 
     def put_if(self, key: str, data: bytes, tag: str | None) -> str:
+        from filelock import FileLock
+
         self.root.mkdir(parents=True, exist_ok=True)
         with FileLock(self.root / ".lock"):
             current = self.get_tagged(key)

@@ -18,7 +18,7 @@ TrialStatus = Literal["running", "completed", "pruned", "failed", "stopped"]
 Role = Literal["sweep", "bakeoff", "evaluate", "preload"]
 
 
-class Job(BaseModel):
+class Job(BaseModel, defer_build=True):
     """One training job. It is `noted` before it is submitted, and `void` if it never was."""
 
     name: str
@@ -75,7 +75,7 @@ class Job(BaseModel):
         return self.cost_usd
 
 
-class Stint(BaseModel):
+class Stint(BaseModel, defer_build=True):
     """One attempt of a trial in a worker."""
 
     job: str
@@ -90,7 +90,7 @@ class Stint(BaseModel):
     steps_per_s: float | None = None
 
 
-class Trial(BaseModel):
+class Trial(BaseModel, defer_build=True):
     """One configuration, run as a job or inside one, perhaps in several attempts."""
 
     key: str  # unique in the run: "t7", or a fixed job's label
@@ -119,7 +119,7 @@ class Trial(BaseModel):
         return self.job_names[-1] if self.job_names else None
 
 
-class RunRecord(BaseModel):
+class RunRecord(BaseModel, defer_build=True):
     run_id: str
     kind: RunKind
     target: TargetName

@@ -61,6 +61,8 @@ class Tracker:
             self._run.warn(self._warnings.pop())
 
     def _objective_of(self, trial: Trial) -> Objective | None:
+        if trial.role == "evaluate":  # it prints one value, and no counter
+            return self._objective.model_copy(update={"step": None})
         return None if trial.role == "preload" else self._objective
 
     def _warn_later(self, text: str) -> None:
