@@ -1,7 +1,5 @@
 """`sweepyard stage`."""
 
-import atexit
-import gc
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +28,8 @@ def stage(
     Only what the store lacks is sent, and an interrupted upload goes on where it stopped.
     Data that fails its checks is not staged. No job is started.
     """
-    _start_quickly()
+    # With unchanged data the command is mostly start-up, and pydantic searches every package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     pipeline = common.load(file, overrides)
 
     from sweepyard import api
@@ -45,13 +44,6 @@ def stage(
         common.print_json(_document(staged))
     else:
         _show(out, staged)
-
-
-def _start_quickly() -> None:
-    """With unchanged data the command is mostly start-up, of which these save a quarter."""
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it searches every package
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
 
 
 def _document(staged: "Staged") -> dict[str, Any]:

@@ -13,8 +13,8 @@ def project(tmp_path):
     return write(tmp_path, {"pipeline.yaml": PIPELINE_FILE, "train.py": "", "data/a.bin": "1"})
 
 
-def stage(project, *arguments, stdout=subprocess.PIPE):
-    command = [Path(sys.executable).with_name("sweepyard"), "stage", "pipeline.yaml", *arguments]
+def stage(project, *arguments, stdout=subprocess.PIPE, verb="stage"):
+    command = [Path(sys.executable).with_name("sweepyard"), verb, "pipeline.yaml", *arguments]
     return subprocess.run(command, cwd=project, text=True, stdout=stdout, stderr=subprocess.PIPE)
 
 
@@ -24,6 +24,8 @@ def test_json_saved_beside_the_script_changes_no_version(project):
     first = json.loads((project / "out.json").read_text())
     assert first["files_uploaded"] == 1
     assert [path.name for path in Path(first["channels"]["train"]["uri"]).iterdir()] == ["a.bin"]
+    for verb in ("plan", "validate"):
+        write(project, {f"{verb}.json": stage(project, "--json", verb=verb).stdout})
     assert json.loads(stage(project, "--json").stdout) == first | {"files_uploaded": 0}
 
 

@@ -71,6 +71,7 @@ def test_data_is_linked_imported_and_preloaded_before_the_fan_out(aws, system, s
         assert sorted(aws.fsx.visible_files(mount)) == ["a.bin", "sub/b.bin"]
 
 
+@pytest.mark.slow
 def test_each_version_is_preloaded_once_and_all_share_one_link(cloud, aws, sweep):
     sweep()
     sweep()
@@ -80,6 +81,7 @@ def test_each_version_is_preloaded_once_and_all_share_one_link(cloud, aws, sweep
     assert len(aws.ledger.calls("CreateDataRepositoryAssociation")) == 1
 
 
+@pytest.mark.slow
 def test_a_link_that_covers_the_store_is_used(aws, system, sweep):
     link(aws, system, "/", f"s3://{aws.bucket}")
     (given,) = sweep().staged.inputs
@@ -87,6 +89,7 @@ def test_a_link_that_covers_the_store_is_used(aws, system, sweep):
     assert len(aws.ledger.calls("CreateDataRepositoryAssociation")) == 1
 
 
+@pytest.mark.slow
 def test_lost_replies_and_another_task_only_delay_it(aws, system, sweep):
     link(aws, system, "/theirs", f"s3://{aws.bucket}/theirs")
     aws.clock.sleep(301)
@@ -99,6 +102,7 @@ def test_lost_replies_and_another_task_only_delay_it(aws, system, sweep):
     assert sweep().best
 
 
+@pytest.mark.slow
 def test_another_subnet_in_the_same_zone_will_do(cloud, aws, system):
     near = aws.client("ec2").create_subnet(
         VpcId=system.vpc_id, CidrBlock="10.0.3.0/24", AvailabilityZone=aws.region + "a"
@@ -137,6 +141,7 @@ def test_a_file_system_that_will_not_do_is_refused_before_any_job(cloud, aws, pl
 
 
 @pytest.mark.parametrize("what", ["fail_next_association", "fail_next_task"])
+@pytest.mark.slow
 def test_a_failed_link_or_import_says_why_and_the_next_try_mends_it(aws, sweep, what):
     setattr(aws.fsx, what, "the bucket's key is disabled")
     with pytest.raises(RunFailed, match="FAILED: the bucket's key is disabled"):
@@ -145,6 +150,7 @@ def test_a_failed_link_or_import_says_why_and_the_next_try_mends_it(aws, sweep, 
     assert sweep("r").best
 
 
+@pytest.mark.slow
 def test_a_file_system_with_no_room_for_a_link(aws, system, sweep):
     for n in range(8):
         link(aws, system, f"/{n}", f"s3://{aws.bucket}/{n}")
@@ -167,6 +173,7 @@ def test_a_stop_ends_the_wait(cloud, aws, sweep):
     assert not aws.ledger.calls("CreateDataRepositoryTask")
 
 
+@pytest.mark.slow
 def test_a_mount_that_fails_costs_one_small_job_and_can_be_retried(aws, sweep):
     aws.play = plays(Script(5, failure_reason="ClientError: Unable to mount file system"))
     with pytest.raises(RunFailed, match=r"(?s)Unable to mount.*TCP 988"):
@@ -177,12 +184,14 @@ def test_a_mount_that_fails_costs_one_small_job_and_can_be_retried(aws, sweep):
 
 
 @pytest.mark.parametrize("preload", [Script(9999), Script(5, failure_reason=INTERNAL_ERROR)])
+@pytest.mark.slow
 def test_a_sweep_goes_on_without_a_finished_preload(aws, sweep, preload):
     aws.play = plays(preload)
     record = sweep()
     assert record.best and any("not preloaded" in warning for warning in record.warnings)
 
 
+@pytest.mark.slow
 def test_the_preload_keeps_to_the_budget(aws, sweep):
     record = sweep(training={"max_runtime_s": 120}, budget_usd=0.1)
     assert record.best and not preloads(aws)

@@ -59,7 +59,7 @@ def test_estimates_give_back_aws_benchmark(advice, size, file_size, published, w
         (2e9, 39e3, {"trials": 100, "sweep": {"reuse_instances": True}}, "File"),
         (54e9, 39e3, {"channel": {"sharded": True}}, "FastFile"),
         (5e9, 110e6, {"training": {"volume_gib": 1}}, "FastFile"),
-        (1e6, 1e6, {"channel": {"input_mode": "FSx"}}, "FastFile"),
+        (1e6, 1e6, {"channel": {"input_mode": "FSx"}}, "File"),
         (1e6, 1e6, {"channel": {"input_mode": "Pipe"}}, "Pipe"),
     ],
 )

@@ -219,3 +219,16 @@ def test_data_larger_than_the_volume_is_refused_in_file_mode_only(cloud, tmp_pat
         )
         errors = checks.check(pipeline, cloud.target(pipeline)).errors
         assert ["volume_gib" in error for error in errors] == [True] * refused
+
+
+@pytest.mark.parametrize(
+    ("bucket", "path", "expected"),
+    [
+        ("plain", "a/b", "https://plain.s3.eu-west-1.amazonaws.com/a/b"),
+        ("plain", "", "https://plain.s3.eu-west-1.amazonaws.com/"),
+        ("with.dots", "a/b", "https://s3.eu-west-1.amazonaws.com/with.dots/a/b"),
+        ("with.dots", "", "https://s3.eu-west-1.amazonaws.com/with.dots"),
+    ],
+)
+def test_the_lane_spells_addresses_as_boto3_does(bucket, path, expected):
+    assert s3_lane._address("https://s3.eu-west-1.amazonaws.com", bucket, path) == expected

@@ -30,7 +30,8 @@ _MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _CODE = re.compile(r".*\.(py|pyx|so|sh)|(.*/)?(requirements.*\.txt|pyproject\.toml|setup\.cfg)")
 #: How the JSON, the CSV and the page that Sweepyard writes begin.
 _OUR_OUTPUT = re.compile(
-    rb'\[?\s*\{\s*"(run_id|request|error)": .*"(status|max_cost_usd|exit_status|Training\w+)": '
+    rb'\[?\s*\{\s*"run_id": .*"status": |\{\s*"error": .*"exit_status": '
+    rb'|\{\s*"target": .*"TrainingJobName": "sweepyard-'
     rb'|\{\s*"passed": \w+,\s*"channels": |\{\s*"channels": .*"size_bytes": .*"in_place": '
     rb'|\[\s*\{\s*"group": .*"version": '
     rb'|\s*<!doctype html>.*name="generator" content="Sweepyard'

@@ -79,7 +79,7 @@ class ModeAdvice(BaseModel):
     def lines(self) -> list[str]:
         files = f"{self.files:,} file{'s' * (self.files != 1)}"
         lines = [
-            f"Input mode: {self.advised} is advised for {size_text(self.size_bytes)} in {files} "
+            f"{self.advised} mode is advised for {size_text(self.size_bytes)} in {files} "
             f"and {self.trials:,} trial{'s' * (self.trials != 1)}. {self.reason}",
             f"  {'Estimated':<9} {'a trial':>8} {'the sweep':>10}",
         ]
@@ -146,17 +146,24 @@ def _choose(
     """The cheapest, if it is clearly better than the mode in use."""
     usable = {mode: it for mode, it in estimates.items() if not it.ruled_out}
     best = min(usable.values(), key=lambda it: it.load_s if it.cost_usd is None else it.cost_usd)
+    if "File" in usable and not _worth(usable["File"], best):
+        best = usable["File"]  # it asks nothing of the script, and later epochs read from disk
     kept = usable.get(current[0] if len(current) == 1 else "File")
     if kept is None:
         return best.mode, "It is the cheapest of those that would work."
-    if kept.mode == "FSx" and (kept.cost_usd or 0) - (best.cost_usd or 0) >= WORTH_USD:
+    saved_usd = (kept.cost_usd or 0) - (best.cost_usd or 0)
+    if kept.mode == "FSx" and saved_usd >= WORTH_USD:
         return best.mode, "The file system costs more than it saves."
-    saved_s = kept.load_s - best.load_s
-    saved_usd = None if kept.cost_usd is None else kept.cost_usd - (best.cost_usd or 0)
-    if saved_s < WORTH_S or (saved_usd is not None and saved_usd < WORTH_USD):
+    if not _worth(kept, best):
         return kept.mode, "No other mode would save enough to matter."
-    money = "" if saved_usd is None else f" and ${saved_usd:,.2f} in all"
-    return best.mode, f"It saves an estimated {_time(saved_s)} a trial{money} over {kept.mode}."
+    saved = _time(kept.load_s - best.load_s)
+    money = f" and ${saved_usd:,.2f} in all" if saved_usd else ""
+    return best.mode, f"It saves an estimated {saved} a trial{money} over {kept.mode}."
+
+
+def _worth(old: ModeEstimate, new: ModeEstimate) -> bool:
+    cheaper = old.cost_usd is None or old.cost_usd - (new.cost_usd or 0) >= WORTH_USD
+    return cheaper and old.load_s - new.load_s >= WORTH_S
 
 
 class _Sweep:
@@ -166,7 +173,9 @@ class _Sweep:
         self.sources, self.pipeline, self.target = sources, pipeline, target
         self.hosts = hosts = pipeline.training.instance_count
         self.gb = sum(host_bytes(source, hosts) for source in sources) / 1e9
-        self.files = sum(len(it.files) / (hosts if it.channel.sharded else 1) for it in sources)
+        self.files = sum(
+            math.ceil(len(it.files) / (hosts if it.channel.sharded else 1)) for it in sources
+        )
         given = pipeline.training.hyperparameters
         epochs = next((given[key] for key in ("epochs", "num_epochs") if key in given), 1)
         self.epochs = epochs if type(epochs) is int and epochs > 0 else 1
@@ -184,8 +193,8 @@ class _Sweep:
     def estimate(self, mode: InputMode) -> ModeEstimate:
         rate = RATES[mode]
         once_s = self.gb * rate.s_per_gb + self.files * rate.s_per_file
-        terms = [f"{self.gb:,.3g} GB x {rate.s_per_gb:.1f} s"] if rate.s_per_gb else []
-        text = " + ".join([*terms, f"{self.files:,.0f} files x {rate.s_per_file * 1000:.2g} ms"])
+        terms = [f"{size_text(self.gb * 1e9)} x {rate.s_per_gb:.1f} s/GB"] if rate.s_per_gb else []
+        text = " + ".join([*terms, f"{self.files:,.0f} x {rate.s_per_file * 1000:.2g} ms/file"])
         if rate.each_epoch:
             load_s = rate.start_s + once_s * self.epochs
             turns = max(self.jobs, math.ceil(self.trials / self.side_by_side))

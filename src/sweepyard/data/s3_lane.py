@@ -12,7 +12,6 @@ from sweepyard.store import S3Store
 
 #: After this many failures the lane closes, and boto3 sends the rest.
 MAX_FAILURES = 20
-_PROBE = "probe"
 _UNSIGNED = "UNSIGNED-PAYLOAD"
 
 
@@ -25,7 +24,6 @@ class Lane:
     def __init__(self, store: S3Store) -> None:
         self._store = store
         self._failures = 0
-        self._base: str | None = None
         self._encryption = {
             header: store.encryption[name]
             for name, header in (
@@ -79,8 +77,8 @@ class Lane:
             return None
         try:
             client = self._store.aws.client("s3")
-            url = self._address(client)
-            url = url + quote(self._store.prefix + key, safe="/~") if key else url.rstrip("/")
+            path = quote(self._store.prefix + key, safe="/~") if key else ""
+            url = _address(client.meta.endpoint_url, self._store.bucket, path)
             url += "?" * bool(query) + urlencode(query, quote_via=quote)
             request = AWSRequest(method, url, headers, data)
             credentials = client._get_credentials().get_frozen_credentials()
@@ -95,9 +93,13 @@ class Lane:
         self._failures += 1
         return None
 
-    def _address(self, client: Any) -> str:
-        if self._base is None:
-            params = {"Bucket": self._store.bucket, "Key": _PROBE}
-            url = client.generate_presigned_url("put_object", params)
-            self._base = url.partition("?")[0].removesuffix(_PROBE)
-        return self._base
+
+def _address(endpoint: str, bucket: str, path: str) -> str:
+    """As boto3 does: AWS wants the bucket in the host name, if its certificate covers that."""
+    if (
+        endpoint.startswith("https://s3.")
+        and endpoint.endswith(".amazonaws.com")
+        and "." not in bucket
+    ):
+        return f"https://{bucket}.{endpoint.removeprefix('https://')}/{path}"
+    return f"{endpoint.rstrip('/')}/{bucket}{'/' * bool(path)}{path}"

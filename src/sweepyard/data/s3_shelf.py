@@ -15,7 +15,7 @@ from sweepyard.data.progress import Progress
 from sweepyard.data.s3_lane import Lane
 from sweepyard.data.s3_source import GONE, etag_of
 from sweepyard.errors import AwsError
-from sweepyard.store import S3Store
+from sweepyard.store import Entry, S3Store
 
 #: A larger file goes in parts of this size, or in `MAX_PARTS` larger ones.
 PART_BYTES = 16 << 20
@@ -150,7 +150,7 @@ class S3Shelf:
         progress.add(len(data))
 
     def _holds(self, key: str, size: int) -> bool:
-        return (key, size) in self.store.list(key.rpartition("/")[0] + "/")
+        return Entry(key, size) in self.store.list(key.rpartition("/")[0] + "/")
 
     def _begin(self, upload: _Upload) -> str:
         with upload.lock:

@@ -41,7 +41,7 @@ def bucket_region(aws: Aws, bucket: str) -> str:
 
 def objects(aws: Aws, bucket: str, prefix: str, region: str) -> Iterator[dict[str, Any]]:
     """Every object under a prefix, but the empty ones that consoles make to show a folder."""
-    params = {"Bucket": bucket, "Prefix": prefix}
+    params: dict[str, Any] = {"Bucket": bucket, "Prefix": prefix}
     while True:
         page = aws.call("s3", "list_objects_v2", region=region, **params)
         for item in page.get("Contents", ()):
