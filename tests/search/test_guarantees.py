@@ -8,7 +8,9 @@ from collections import defaultdict
 import pytest
 
 from standin import AWS_DELAYS, Quotas, Script
+from support.packing import StandInCrew, assert_cost_is_split, curve, poll_slowly
 from support.simulation import RUN, learning, loss_at, nth, trial_of
+from support.workers import Course
 from sweepyard.errors import RunBusy, RunStopped
 from sweepyard.runs.hold import LAPSE_S
 from sweepyard.search.stopping import reap, request_stop, stop_run
@@ -116,22 +118,44 @@ def assert_results_are_true(record):
     assert len(record.trials) == TRIALS or record.budget_reached
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 40))]
-)
-def test_guarantees_hold_in_any_weather(simulate, seed):
+def troubled_crew(rng):
+    """Workers that lose the store now and then, and that some trials bring down at first."""
+    outage_s, deadly_below = rng.choice([0, 20, 90]), rng.choice([0, 0.15])
+
+    def course_of(params, order):
+        x = params["x"]
+        if x > BROKEN_ABOVE:
+            return Course(20, [(10, "ValueError: x is too high")], "failed")
+        deadly = x < deadly_below and order.attempt == 1
+        return curve(x, EPOCHS, checkpoint_every_s=70, kills_worker=deadly)
+
+    return StandInCrew(course_of, outage=lambda now: 400 <= now % 700 < 400 + outage_s)
+
+
+def cases(packed, quick, total):
+    slow = [pytest.mark.slow]
+    return [pytest.param(packed, seed, marks=slow * (seed >= quick)) for seed in range(total)]
+
+
+@pytest.mark.parametrize(("packed", "seed"), [*cases(False, 8, 40), *cases(True, 4, 24)])
+def test_guarantees_hold_in_any_weather(simulate, monkeypatch, packed, seed):
+    poll_slowly(monkeypatch)
     rng = random.Random(seed)
+    crew = troubled_crew(rng) if packed else None
     random.seed(seed)  # the retries' jitter
     quota = rng.choice([2, 3, 1000])
     simulation = simulate(
         {
-            "play": play,
+            "play": crew.play if packed else play,
             "seed": seed,
             "quotas": Quotas(on_demand={"ml.m5.xlarge": quota}, spot={"ml.m5.xlarge": quota}),
             "delays": dataclasses.replace(AWS_DELAYS, log_s=rng.choice([2, 20])),
         },
         **scenario(rng),
     )
+    if packed:
+        slots = rng.choice([1, 2, 3, "auto"])
+        simulation.change(sweep={"reuse_instances": True, "trials_per_instance": slots})
     aws, sweep = simulation.aws, simulation.pipeline.sweep
     bad_weather(aws, rng)
 
@@ -142,8 +166,15 @@ def test_guarantees_hold_in_any_weather(simulate, seed):
 
     assert record.status == "completed"
     assert aws.ledger.usd() <= (sweep.budget_usd or 1e9)
-    assert aws.ledger.peak_jobs <= sweep.max_parallel
-    assert_none_ran_twice(aws.ledger)
+    if packed:
+        assert crew.most_at_once() <= sweep.max_parallel
+        crew.assert_none_ran_twice()
+        crew.assert_limits_fit()
+        crew.assert_never_idle_for_a_minute()
+        assert_cost_is_split(record)
+    else:
+        assert aws.ledger.peak_jobs <= sweep.max_parallel
+        assert_none_ran_twice(aws.ledger)
     assert_results_are_true(record)
     simulation.assert_nothing_left()
     simulation.assert_books_balance(record)

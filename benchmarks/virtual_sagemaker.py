@@ -1,0 +1,155 @@
+"""A store, a clock and training jobs in memory, so that a whole sweep costs about a CPU second.
+
+It has AWS's delays and none of its faults; the tests' stand-in has those.
+"""
+
+import heapq
+import itertools
+import json
+import math
+from collections import Counter
+
+from sweepyard.container import contract
+from sweepyard.container.worker import SETTINGS
+from sweepyard.jobs.backend import JobStatus, LogLine
+from sweepyard.store import Conflict, Tagged
+
+UNBILLED_START_S = 90
+BILLED_START_S = 90
+POLL_S = 10
+LOG_DELAY_S = 5
+#: Kind to the one-job sweeps: in script mode AWS waits out a billed grace of 120 s.
+STOP_S = 1
+
+
+class Clock:
+    def __init__(self):
+        self.time = 1.8e9
+        self._due = []
+        self._order = itertools.count()
+
+    def now(self):
+        return self.time
+
+    def at(self, moment, action):
+        heapq.heappush(self._due, (moment, next(self._order), action))
+
+    def sleep(self, seconds):
+        until = self.time + seconds
+        while self._due and self._due[0][0] <= until:
+            self.time, _, action = heapq.heappop(self._due)
+            action()
+        self.time = until
+
+
+class Store:
+    """Keys are their own URIs."""
+
+    def __init__(self):
+        self._objects = {}
+        self.calls = Counter()
+
+    def uri(self, key=""):
+        return key
+
+    def get(self, key):
+        self.calls["get"] += 1
+        return self._objects.get(key)
+
+    def get_tagged(self, key):
+        data = self.get(key)
+        return data and Tagged(data, str(hash(data)))
+
+    def put(self, key, data):
+        self.calls["put"] += 1
+        self._objects[key] = data
+
+    def put_if(self, key, data, tag):
+        current = self._objects.get(key)
+        if (current and str(hash(current))) != tag:
+            raise Conflict(key)
+        self.put(key, data)
+        return str(hash(data))
+
+
+class Job:
+    """Also the `box` that a played worker lives in."""
+
+    def __init__(self, request, clock, store):
+        self.name = request["TrainingJobName"]
+        self.hyperparameters = contract.decode(request["HyperParameters"])
+        self.objects = store
+        self.clock = clock
+        self.started = clock.now() + UNBILLED_START_S
+        self.training = self.started + BILLED_START_S
+        self.ends = math.inf
+        self.state = "completed"
+        self.lines = []
+
+    @property
+    def now(self):
+        return self.clock.time
+
+    def print(self, text):
+        """Nobody reads a worker's own log."""
+
+    def run_script(self, course):
+        self.lines = [(self.training + at, text) for at, text in course.lines]
+        self.ends = self.training + course.duration_s + course.store_s
+        self.state = course.end
+
+    def run_worker(self, steps):
+        def step():
+            try:
+                self.clock.at(self.now + next(steps), step)
+            except StopIteration:
+                self.ends = self.now
+
+        self.clock.at(self.training, step)
+
+    def status(self):
+        if self.now < self.ends:
+            return JobStatus(self.name, "running" if self.now >= self.training else "pending")
+        cause = {"completed": None, "failed": "script", "stopped": "requested"}[self.state]
+        times = (self.started, self.training, self.ends, max(0.0, self.ends - self.started))
+        return JobStatus(self.name, self.state, cause, None, *times, artifact_uri="model")
+
+
+class Backend:
+    log_lag_s = LOG_DELAY_S
+    bills_transfer = True
+
+    def __init__(self, clock, store, crew):
+        self._clock, self._store, self._crew = clock, store, crew
+        self.jobs = {}
+
+    def submit(self, request):
+        job = Job(json.loads(json.dumps(request)), self._clock, self._store)
+        self.jobs[job.name] = job
+        if SETTINGS in job.hyperparameters:
+            job.run_worker(self._crew.work(job))
+        else:
+            job.run_script(self._crew.course_of(job.hyperparameters, None))
+
+    def poll(self, prefix, jobs):
+        return {name: self.describe(name) for name in jobs}
+
+    def describe(self, name):
+        return self.jobs[name].status()
+
+    def stop(self, name):
+        job = self.jobs[name]
+        if job.ends > job.now + STOP_S:
+            job.ends, job.state = job.now + STOP_S, "stopped"
+
+    def follow(self, prefix):
+        return self
+
+    def read(self, jobs):
+        for name in jobs:
+            job = self.jobs[name]
+            while job.lines and job.lines[0][0] <= min(job.ends, job.now - LOG_DELAY_S):
+                yield LogLine(name, "algo-1", name, job.lines.pop(0)[1])
+
+    def wait(self, at_most_s=None):
+        self._clock.sleep(min(POLL_S, at_most_s or POLL_S))

@@ -1,0 +1,236 @@
+"""Real scripts in real workers: on this machine, and on the stand-in."""
+
+import glob
+import io
+import os
+import tarfile
+
+import psutil
+import pytest
+
+from sweepyard import steps
+from sweepyard.container.worker_main import pick_gpus
+from sweepyard.runs.logs import trial_log
+from sweepyard.runs.session import open_run
+from sweepyard.spec.pipeline import Pipeline
+from sweepyard.target import open_target
+
+slow = pytest.mark.slow
+TARGETS = ["local", pytest.param("aws", marks=slow)]
+HEAD = """
+import argparse, json, os, pathlib, subprocess, sys, time
+parser = argparse.ArgumentParser()
+parser.add_argument("-n", type=int)
+parser.add_argument("--note")
+arguments = parser.parse_args()
+n, shared = arguments.n, pathlib.Path(os.environ["SHARED"])
+def meet(count):
+    (shared / f"met-{n}").touch()
+    while len(list(shared.glob("met-*"))) < count:
+        time.sleep(0.05)
+"""
+SAVE = """
+pathlib.Path(os.environ["SM_MODEL_DIR"], "model").write_text(str(n))
+print(f"loss={n}")
+"""
+
+
+@pytest.fixture
+def sweep(tmp_path, start_aws, monkeypatch):
+    """Runs a grid over n, and returns its record with a way to read what the trials left."""
+    monkeypatch.setattr("sweepyard.report.page.write_report", lambda record, store: "report")
+
+    class Project:
+        shared = tmp_path / "shared"
+        aws = None
+
+        def __call__(self, body, where="local", trials=3, training=None, python=None, **sweep):
+            self.shared.mkdir(exist_ok=True)
+            (tmp_path / "code").mkdir(exist_ok=True)
+            (tmp_path / "code/train.py").write_text(HEAD + body)
+            (tmp_path / "train.csv").write_text("a\n7\n")
+            document = {
+                "name": "real",
+                "data": {"channels": {"train": "train.csv"}},
+                "training": {
+                    "entry_point": "code/train.py",
+                    "environment": {"SHARED": str(self.shared)},
+                    "max_runtime_s": 240,
+                    **(training or {}),
+                },
+                "sweep": {
+                    "objective": {"metric": "loss", "goal": "minimize"},
+                    "space": {"n": {"type": "int", "low": 1, "high": trials}},
+                    "search": "grid",
+                    "max_parallel": 2,
+                    "trials_per_instance": 2,
+                    **sweep,
+                },
+                "local": {"python": python},
+            }
+            if where == "aws":
+                aws = self.aws = self.aws or start_aws()
+                document["aws"] = {"bucket": aws.bucket, "role_arn": aws.role_arn}
+            pipeline = Pipeline.model_validate(document, context={"base_dir": tmp_path})
+            self.target = open_target(where, pipeline)
+            with open_run(pipeline, self.target, None, "sweep") as run:
+                steps.stage(run)
+                steps.sweep(run)
+            self.record = run.record
+            return run.record
+
+        def model(self, trial):
+            data = self.target.store.get(trial.artifact_uri.removeprefix(self.target.store.uri()))
+            with tarfile.open(fileobj=io.BytesIO(data), mode="r:gz") as archive:
+                return {each.name: archive.extractfile(each).read().decode() for each in archive}
+
+        def log(self, trial):
+            return [line.text for line in trial_log(self.target, self.record, trial)]
+
+    return Project()
+
+
+@pytest.mark.parametrize("where", TARGETS)
+def test_a_grid_gives_the_same_results_packed_as_unpacked(sweep, where):
+    body = """
+meet(2)
+assert not os.path.exists("scratch") and not os.listdir(os.environ["SM_MODEL_DIR"])
+open("scratch", "w").close()
+config = pathlib.Path(os.environ["SM_INPUT_CONFIG_DIR"], "hyperparameters.json")
+assert json.loads(config.read_text())["n"] == os.environ["SM_HP_N"] == str(n)
+value = int(pathlib.Path(os.environ["SM_CHANNEL_TRAIN"], "train.csv").read_text().split()[1])
+seen = json.dumps([sys.argv[1:], os.environ["SM_HPS"], os.environ["SM_USER_ENTRY_POINT"]])
+pathlib.Path(os.environ["SM_MODEL_DIR"], "model").write_text(seen)
+print(f"trial {n}")
+print(f"loss={value / n}", end="")
+"""
+    training = {"hyperparameters": {"note": "two wörds"}}
+    plain = sweep(body, where, training=training, trials_per_instance=1)
+    expected = [(trial.objective, sweep.model(trial)) for trial in plain.trials]
+    for path in sweep.shared.iterdir():
+        path.unlink()
+    packed = sweep(body, where, training=training)
+    assert [(trial.objective, sweep.model(trial)) for trial in packed.trials] == expected
+    assert [objective for objective, _ in expected] == [7, 3.5, 7 / 3]
+    assert len(packed.jobs) == 1
+    assert sweep.log(packed.trials[1]) == ["trial 2", "loss=3.5"]
+    assert 0 < sum(trial.cost_usd for trial in packed.trials) < packed.cost_usd
+
+
+def test_a_crash_or_a_hang_ends_that_trial_alone_and_leaves_no_process(sweep):
+    body = """
+if n == 1:
+    child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+    (shared / "child").write_text(str(child.pid))
+    time.sleep(600)
+if n == 2:
+    raise ValueError("two is bad")
+if n == 3:
+    os.kill(os.getpid(), 9)
+"""
+    record = sweep(body + SAVE, trials=5, training={"max_runtime_s": 8})
+    assert [trial.status for trial in record.trials] == ["failed"] * 3 + ["completed"] * 2
+    assert "time limit" in record.trials[0].reason
+    assert record.trials[1].reason.endswith("ValueError: two is bad")
+    assert "lower sweep.trials_per_instance" in record.trials[2].reason
+    assert record.trials[0].usage.memory_gib
+    assert not psutil.pid_exists(int((sweep.shared / "child").read_text()))
+
+
+def needs_private_mounts():
+    from standin.host import private_mounts
+
+    if not private_mounts():
+        pytest.skip("jobs cannot be given their own /opt/ml here")
+
+
+@pytest.mark.parametrize("where", TARGETS)
+def test_a_hidden_write_to_the_jobs_model_folder_never_mixes_models(sweep, where):
+    needs_private_mounts()
+    body = """
+pathlib.Path("/opt", "ml", "model", f"model-{n}").write_text(str(n))
+meet(2)
+print(f"loss={n}")
+"""
+    record = sweep(body, where)
+    assert [sweep.model(trial) for trial in record.trials] == [
+        {f"model-{n}": str(n)} for n in (1, 2, 3)
+    ]
+    assert any("writes to /opt/ml/model" in warning for warning in record.warnings)
+
+
+@pytest.mark.parametrize("where", TARGETS)
+def test_hard_coded_checkpoints_and_hyperparameters_are_each_trials_own(sweep, where):
+    needs_private_mounts()
+    body = """
+pathlib.Path("/opt/ml/checkpoints/state").write_text(str(n))
+meet(2)
+assert pathlib.Path("/opt/ml/checkpoints/state").read_text() == str(n)
+assert json.load(open("/opt/ml/input/config/hyperparameters.json"))["n"] == str(n)
+pathlib.Path(arguments.note, "by-argument").write_text(str(n))
+assert os.environ["OMP_NUM_THREADS"] == os.environ["SM_NUM_CPUS"]
+"""
+    training = {"checkpoints": True, "hyperparameters": {"note": "/opt/ml/model"}}
+    record = sweep(body + SAVE, where, training=training)
+    for n, trial in enumerate(record.trials, 1):
+        assert sweep.model(trial) == {"model": str(n), "by-argument": str(n)}
+        key = f"runs/{record.run_id}/checkpoints/{trial.key}/state"
+        assert sweep.target.store.get(key) == str(n).encode()
+    assert [len(trial.stints) for trial in record.trials] == [1, 1, 1]
+
+
+@slow
+def test_a_real_spot_interruption_resumes_from_the_trials_own_checkpoint(sweep, start_aws):
+    needs_private_mounts()
+    body = """
+state = pathlib.Path("/opt/ml/checkpoints/state")
+if n > 1 and not state.exists():
+    state.write_text(str(n))
+    time.sleep(600)
+assert n == 1 or state.read_text() == str(n)
+(shared / f"ran-{n}-{os.getpid()}").touch()
+"""
+    aws = sweep.aws = start_aws()
+
+    def interrupt_once_both_are_stored(call):
+        stored = [uri for uri in aws.objects.list(f"s3://{aws.bucket}/") if uri.endswith("/state")]
+        if len(stored) == 2 and not call.by_job:
+            remove()
+            aws.interrupt(aws.ledger.live_jobs()[0])
+
+    remove = aws.after_call(interrupt_once_both_are_stored)
+    record = sweep(body + SAVE, "aws", training={"spot": True})
+    assert [trial.objective for trial in record.trials] == [1, 2, 3]
+    assert [len(trial.stints) for trial in record.trials] == [1, 2, 2]
+    assert len(list(sweep.shared.glob("ran-*"))) == 3
+
+
+@slow
+@pytest.mark.parametrize("version", ["3.7", "3.8"])
+def test_the_worker_runs_on_the_images_older_pythons(sweep, version):
+    found = glob.glob(os.path.expanduser(f"~/.pyenv/versions/{version}.*/bin/python"))
+    if not found:
+        pytest.skip(f"pyenv has no Python {version}")
+    record = sweep(
+        "print(sys.version.split()[0])" + SAVE, python=found[0], training={"checkpoints": True}
+    )
+    assert [trial.objective for trial in record.trials] == [1, 2, 3]
+    assert sweep.log(record.best)[-2].startswith(version)
+
+
+@pytest.mark.parametrize(
+    ("visible", "share", "in_use", "given"),
+    [
+        (None, 2, [], ["0", "1"]),
+        (None, 2, ["0", "1"], ["2", "3"]),
+        (None, 8, ["0", "1", "2", "3", "0"], ["1"]),
+        ("5,7", 2, ["5"], ["7"]),
+        ("", 2, [], []),
+    ],
+)
+def test_gpus_are_divided_and_then_shared(monkeypatch, visible, share, in_use, given):
+    monkeypatch.setenv("SM_NUM_GPUS", "4")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert pick_gpus(share, in_use) == given
