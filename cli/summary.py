@@ -48,7 +48,7 @@ def print_outcome(out: Console, record: RunRecord) -> None:
     _fact(out, "Run", f"{record.run_id} ", (record.status, STYLES[record.status]), took)
     if record.trials:
         _fact(out, "Trials", tally(record.trials))
-    if best := record.best:
+    if (best := record.best) and not record.bakeoff:  # whose jobs all train the same model
         metric = one_line(record.objective["metric"])
         _fact(out, "Best", f"trial {best.number}, {metric} {score_text(best.objective)}")
     if record.jobs:

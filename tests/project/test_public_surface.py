@@ -9,6 +9,7 @@ from pathlib import Path
 import typer
 
 import sweepyard
+from sweepyard import flows, tasks
 from sweepyard.cli.main import build_app
 from sweepyard.result import TrialResult
 
@@ -38,6 +39,8 @@ RUN = (
     "budget_reached validation utilization bakeoff model warnings report"
 )
 TRIAL = "number job_name params objective status reason cost_usd started_at ended_at artifact_uri"
+FLOWS = "bakeoff reap retrain sweep"
+TASKS = "Settings analyze evaluate open_run register report stage stop_jobs sweep validate"
 COMMANDS = (
     "demo init plan validate stage run bakeoff runs show logs analyze stop reap "
     "models approve rollback download serve deploy infra"
@@ -55,18 +58,23 @@ def test_exports():
     assert list(TrialResult.model_fields) == TRIAL.split()
 
 
+def test_flows_and_tasks():
+    assert (flows.__all__, tasks.__all__) == (FLOWS.split(), TASKS.split())
+
+
 def test_commands():
     assert list(typer.main.get_command(build_app()).commands) == COMMANDS.split()
 
 
 def test_the_api_page_names_all_of_it():
-    names = [*sweepyard.__all__, *RUN.split(), *TRIAL.split(), *COMMANDS.split()]
+    names = [*sweepyard.__all__, *" ".join([RUN, TRIAL, COMMANDS, FLOWS, TASKS]).split()]
     assert [name for name in names if f"`{name}" not in API_PAGE] == []
 
 
 def test_no_submodule_can_shadow_an_export():
-    modules = {module.name for module in pkgutil.iter_modules(sweepyard.__path__)}
-    assert modules.isdisjoint(sweepyard.__all__)
+    for package in (sweepyard, flows, tasks):
+        modules = {module.name for module in pkgutil.iter_modules(package.__path__)}
+        assert modules.isdisjoint(package.__all__)
 
 
 def test_importing_the_package_loads_no_library():
