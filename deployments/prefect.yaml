@@ -19,6 +19,10 @@ definitions:
     pipeline: "{{ published.pipeline }}"
     target: "{{ published.target }}"
     settings: "{{ published.settings }}"
+  schedule: &schedule
+    slug: retrain
+    cron: "{{ published.cron }}"
+    timezone: "{{ published.timezone }}"
   staging: &staging
     name: digits-staging
     work_pool: *pool
@@ -36,7 +40,7 @@ deployments:
   - <<: *staging
     entrypoint: sweepyard.flows.retrain
     schedules:
-      - {slug: nightly, cron: "0 2 * * *", timezone: UTC}
+      - *schedule
 
   - <<: *staging
     entrypoint: sweepyard.flows.sweep
@@ -45,7 +49,7 @@ deployments:
   - <<: *production
     entrypoint: sweepyard.flows.retrain
     schedules:
-      - {slug: weekly, cron: "0 3 * * 1", timezone: UTC}
+      - *schedule
     triggers:
       - name: Retrain digits-production on new data
         type: event

@@ -27,4 +27,6 @@ registry:
   approval: manual
   inference: {entry_point: digits/train.py}
 
+schedule: {cron: "0 3 * * 1", timezone: UTC}
+
 aws: {stack: sweepyard}

@@ -17,3 +17,5 @@ sweep:
 registry:
   approval: auto
   inference: {entry_point: digits/train.py}
+
+schedule: {cron: "0 2 * * *", timezone: UTC}

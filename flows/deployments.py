@@ -84,12 +84,14 @@ def deploy(pipeline: Pipeline, target: str, pool: str) -> tuple[str, list[str]]:
 def publish(file: str, target: str = "local") -> dict[str, Any]:
     """A build step for prefect.yaml. `file` counts from that file's folder.
 
-    Returns the `pipeline`, `target` and `settings` to give a deployment as its parameters.
+    Returns the `pipeline`, `target` and `settings` to give a deployment as its parameters,
+    and the `cron` and `timezone` of the file's schedule, if it has one.
     """
     pipeline = Pipeline.load(_prefect_file().parent / file)
     make_plan(pipeline, open_target(target, pipeline, offline=True))
     reference = published.publish(pipeline, target)
-    return {"pipeline": reference, "target": target, "settings": form_values(pipeline)}
+    when = pipeline.schedule.model_dump() if pipeline.schedule else {}
+    return {"pipeline": reference, "target": target, "settings": form_values(pipeline), **when}
 
 
 def _prefect_file() -> Path:

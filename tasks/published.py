@@ -22,7 +22,7 @@ from prefect.blocks.system import Secret
 
 from sweepyard.data.code import bundle_files
 from sweepyard.errors import ConfigError, Findings, SweepyardError
-from sweepyard.home import home, scratch_name
+from sweepyard.home import home, scratch_name, write_atomically
 from sweepyard.runs.paths import digest, slug
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.store import Store
@@ -158,7 +158,11 @@ def _unpack(archive: bytes, folder: Path) -> None:
     scratch.mkdir(parents=True)
     try:
         with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
-            opened.extractall(scratch, filter="data")
+            for entry in opened:  # extractall has no safe mode before Python 3.11.4
+                path, content = scratch / entry.name, entry.isreg() and opened.extractfile(entry)
+                if content and path.resolve().is_relative_to(scratch.resolve()):
+                    write_atomically(path, content.read())
+                    path.chmod(entry.mode & 0o755)
         scratch.rename(folder)
     except OSError:
         if not folder.exists():  # else another run got there first

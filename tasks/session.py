@@ -56,7 +56,8 @@ def open_run(
     context = FlowRunContext.get()
     if context is None or context.flow_run is None:
         raise ConfigError("open_run works inside a Prefect flow; elsewhere, use sweepyard.run.")
-    resolved = apply_settings(resolve_pipeline(pipeline), settings)
+    folder = Path(pipeline).parent if isinstance(pipeline, str | Path) else Path()
+    resolved = apply_settings(resolve_pipeline(pipeline), settings, folder)
     where = open_target(target, resolved)
     with ExitStack() as stack:
         client = stack.enter_context(SyncClientContext.get_or_create()).client

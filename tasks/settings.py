@@ -77,8 +77,13 @@ def _editable(dimension: Dimension) -> dict[str, Any]:
     return {"low": low, "high": high}
 
 
-def apply_settings(pipeline: Pipeline, given: Settings | Mapping[str, Any] | None) -> Pipeline:
-    """The pipeline with the fields that differ from its own, and then the overrides."""
+def apply_settings(
+    pipeline: Pipeline, given: Settings | Mapping[str, Any] | None, folder: Path = Path()
+) -> Pipeline:
+    """The pipeline with the fields that differ from its own, and then the overrides.
+
+    Paths in the overrides count from `folder`.
+    """
     if given is None:
         return pipeline
     settings = given if isinstance(given, Settings) else checked(Settings, given, "settings")
@@ -94,7 +99,7 @@ def apply_settings(pipeline: Pipeline, given: Settings | Mapping[str, Any] | Non
         return pipeline
     root = Node.of(pipeline.model_dump(exclude_unset=True), Place("settings"))
     problems = apply_overrides(root, changes) + apply_overrides(root, settings.overrides)
-    diagnosis = Diagnosis(Pipeline, root, Path.cwd())
+    diagnosis = Diagnosis(Pipeline, root, folder.absolute())
     if problems or diagnosis.result is None:
         raise refusal(problems + diagnosis.problems)
     return diagnosis.result

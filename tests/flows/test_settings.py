@@ -59,3 +59,8 @@ def test_overrides_win_over_the_prefilled_fields(pipeline):
 def test_bad_values_are_refused(pipeline, settings, words):
     with pytest.raises(ConfigError, match=words):
         apply_settings(pipeline, settings)
+
+
+def test_a_path_among_the_overrides_counts_from_the_given_folder(pipeline, tmp_path):
+    changed = apply_settings(pipeline, {"overrides": ["data.channels.train=new.csv"]}, tmp_path)
+    assert changed.data.channels["train"].source == str(tmp_path / "new.csv")

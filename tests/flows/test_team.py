@@ -100,6 +100,7 @@ def test_the_shared_definitions_deploy_with_plain_prefect(tmp_path, api):
         assert all(
             api.deployment(name)["schedules"] for name in (staging, production, "reap/local")
         )
+        assert api.deployment(production)["schedules"][0]["schedule"]["cron"] == "0 3 * * 1"
         assert str(ROOT) not in json.dumps(api.call("POST", "/deployments/filter", {}))
         flow_run = api.start(staging, settings={"max_trials": 1})
         assert api.ended(flow_run)["type"] == "COMPLETED"
