@@ -67,6 +67,8 @@ def up(
         _refuse_while_running(aws, stack)
     say(f"{'Updating' if stack else 'Creating'} the stack {name} in {aws.region}.")
     token = f"sweepyard-{uuid.uuid4().hex}"
+    # An update with no tags keeps those that the stack has.
+    tags: dict[str, Any] = {} if stack else {"Tags": [_OUR_TAG]}
     try:
         aws.call(
             "cloudformation",
@@ -76,8 +78,7 @@ def up(
             Parameters=[{"ParameterKey": k, "ParameterValue": v} for k, v in parameters.items()],
             Capabilities=["CAPABILITY_IAM"],
             ClientRequestToken=token,
-            # An update with no tags keeps those that the stack has.
-            **({} if stack else {"Tags": [_OUR_TAG]}),
+            **tags,
         )
     except AwsError as error:
         if stack and "No updates" in str(error):

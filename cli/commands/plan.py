@@ -55,14 +55,15 @@ def plan(
 
 
 def _print_plan(out: Console, pipeline: "Pipeline", made: "Plan") -> None:
-    out.print("The first trial's request", style="bold")
+    first = "worker" if pipeline.sweep.packed else "trial"
+    out.print(f"The first {first}'s request", style="bold")
     # JSON escapes ASCII's control codes, and `plain` drops the others.
     out.print(common.plain(json.dumps(made.request, indent=2, ensure_ascii=False)))
     if script := pipeline.training.entry_point:
         common.heading(out, "The script's arguments")
         out.print(common.plain(shlex.join([Path(script).name, *made.arguments])))
     if made.input_modes:
-        common.heading(out, "Input mode")
+        out.print()
         for line in made.input_modes.lines():
             out.print(common.plain(line))
     common.heading(out, f"{pipeline.name} on {made.target}")

@@ -3,7 +3,6 @@
 import configparser
 import os
 import random
-import re
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -13,7 +12,6 @@ from sweepyard.errors import AwsError, ConfigError, Unavailable
 
 T = TypeVar("T")
 
-REGION_PATTERN = r"[a-z]{2,4}(-[a-z]+)+-\d+"
 ATTEMPTS = 8
 MAX_BACKOFF_S = 20.0
 #: Calls a second that AWS allows an account. Not all of these are published, so `Pace` adapts.
@@ -48,10 +46,7 @@ def find_region(given: str | None = None) -> str | None:
     """As AWS's own tools do: the given one, AWS_REGION, AWS_DEFAULT_REGION, then the profile's."""
     variables = os.environ
     region = given or variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
-    region = region or _profile_region()
-    if region and not re.fullmatch(REGION_PATTERN, region):
-        raise ConfigError(f"{region!r} is not an AWS region; use one such as us-east-1.")
-    return region
+    return region or _profile_region()
 
 
 def _profile_region() -> str | None:

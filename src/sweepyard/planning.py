@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
-
 from sweepyard import preflight
 from sweepyard.container.contract import script_arguments
 from sweepyard.data import checks as data_checks
@@ -58,7 +56,7 @@ class Plan:
     max_cost_usd: float | None
     #: Whether that rests on the bundled prices, not on AWS's or the user's.
     prices_estimated: bool
-    input_modes: BaseModel | None
+    input_modes: modes.ModeAdvice | None
     warnings: list[str]
     notes: list[str]
 
@@ -96,7 +94,8 @@ def make_plan(pipeline: Pipeline, target: Target, check: bool = False) -> Plan:
         if pipeline.sweep.packed:
             request = first_worker_request(pipeline, spec, target, paths, prefix)
     except ConfigError as error:
-        found.errors.append(str(error))
+        if not any(str(error) in said for said in found.errors):  # a check may have named its key
+            found.errors.append(str(error))
     Findings(errors=_once(found.errors)).raise_errors()
 
     prices = [target.catalog.price(name) for name in pipeline.training.instance_types]

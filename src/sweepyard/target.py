@@ -1,5 +1,6 @@
 """A target is a backend, a store and a registry: this machine's, or an AWS account's."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +13,9 @@ from sweepyard.clock import Clock, SystemClock
 from sweepyard.errors import ConfigError
 from sweepyard.home import home
 from sweepyard.jobs.backend import Backend
+from sweepyard.jobs.images import publishes_in
 from sweepyard.jobs.spec import Site, TargetName
-from sweepyard.spec.aws import AwsSettings
+from sweepyard.spec.aws import REGION_PATTERN, AwsSettings
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.store import FolderStore, S3Store, Store
 
@@ -39,7 +41,10 @@ class Target:
     def site(self) -> Site:
         settings = self.settings
         role = settings.role_arn or PLACEHOLDER_ROLE
-        return Site(self.name, self.aws.region, role, settings.vpc, settings.kms_key_id)
+        region = self.aws.region
+        if self.name == "local" and not settings.region and not publishes_in(region):
+            region = PLACEHOLDER_REGION  # a profile for, say, another S3 service stops no local run
+        return Site(self.name, region, role, settings.vpc, settings.kms_key_id)
 
     @cached_property
     def catalog(self) -> "Catalog":
@@ -124,10 +129,12 @@ def find_settings(
 
 def open_aws(region: str | None = None, clock: Clock | None = None) -> Aws:
     """Clients for the given region, else the environment's or the profile's."""
-    if found := find_region(region):
+    found = find_region(region)
+    if found and re.fullmatch(REGION_PATTERN, found):
         return Aws(found, clock)
     raise ConfigError(
-        "No AWS region is set. Set aws.region in the pipeline file, pass --region, "
+        (f"{found!r} is not an AWS region." if found else "No AWS region is set.")
+        + " Set aws.region in the pipeline file, pass --region, "
         "or set AWS_REGION or a region in your AWS profile."
     )
 

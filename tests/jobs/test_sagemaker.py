@@ -218,10 +218,13 @@ def test_a_release_that_came_too_early_is_repeated(rig):
 
 
 def test_waits_are_short_for_short_jobs_and_awss_length_for_long_ones(rig):
-    rig = rig(play=lambda request: Script(2 if request["TrainingJobName"] == "run-a" else 600))
+    scripts = {"run-a": Script(2, [(1, "done")]), "run-b": Script(600)}
+    rig = rig(play=lambda request: scripts[request["TrainingJobName"]])
     began = rig.clock.now()
     rig.until(rig.start("a"))
     assert rig.clock.now() - began <= 2.5
+    assert rig.backend.log_lag_s >= 20
+    assert list(rig.backend.follow(PREFIX).read(rig.jobs))
     assert rig.backend.log_lag_s <= 5
     rig.until(rig.start("b"))
     assert rig.backend.log_lag_s == 60

@@ -166,3 +166,33 @@ def test_the_command_prints_for_people_or_one_json_document(tmp_path, capsys):
     assert outcome.json["arguments"][-1] == odd
     assert "--flag False" in outcome.err
     assert "--flag False" in " ".join(outcome.json["warnings"])
+
+
+@pytest.mark.parametrize(("flags", "warned"), [('"--C"', True), ('"-C", "--C"', False)])
+def test_a_one_letter_name_that_the_script_would_miss_is_warned_of(plan, flags, warned):
+    made = plan(script=f"parser.add_argument({flags})", training={"hyperparameters": {"C": 1}})
+    assert made.arguments == ["-C", "1"]
+    assert any("expects `--C`" in warning for warning in made.warnings) == warned
+
+
+def test_a_missing_source_is_reported_once(plan):
+    with pytest.raises(ConfigError) as raised:
+        plan(data={"channels": {"train": "gone.csv"}})
+    [line] = str(raised.value).splitlines()
+    assert line.startswith("data.channels.train.source:")
+
+
+def test_a_region_that_is_not_awss_stops_no_local_run(plan, monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "auto")
+    assert ".us-east-1." in plan("local").request["AlgorithmSpecification"]["TrainingImage"]
+    with pytest.raises(ConfigError, match="training image in auto"):
+        plan("aws")
+
+
+def test_a_packed_plan_shows_the_workers_request_and_the_trials_arguments(plan):
+    sweep = choices("a", "b") | {"reuse_instances": True}
+    made = plan(sweep=sweep)
+    assert made.arguments == ["--text", "a"]
+    assert "text" not in made.request["HyperParameters"]
+    with pytest.raises(ConfigError, match="reuse_instances"):
+        plan(sweep=sweep, training=XGBOOST)

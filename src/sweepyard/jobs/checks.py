@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from sweepyard.container.contract import SHIELDED, arguments, is_for_script
@@ -121,6 +122,11 @@ def _parameters(pipeline: Pipeline) -> Findings:
             if name in space:
                 found.warnings.append(f"{key}: SageMaker's toolkit keeps this name from scripts.")
             continue
+        if len(name) == 1 and _spells_with_two_dashes(training.entry_point, name):
+            found.warnings.append(
+                f"{key} reaches the script as `{flag}`, as SageMaker gives a one-letter name one "
+                f"dash, but the script expects `-{flag}`. Have it accept both, or rename it."
+            )
         if flags := sorted(option for option in options if isinstance(option, bool)):
             found.warnings.append(
                 f"{key} reaches the script as `{flag} {flags[0]}`. Argparse's type=bool reads "
@@ -133,6 +139,12 @@ def _parameters(pipeline: Pipeline) -> Findings:
                 "have the script read that as None."
             )
     return found
+
+
+def _spells_with_two_dashes(script: str, letter: str) -> bool:
+    code = Path(script).read_bytes()
+    flags = re.findall(rb"""["'](--?)%s["']""" % re.escape(letter.encode()), code)
+    return set(flags) == {b"--"}
 
 
 def _algorithm_warnings(pipeline: Pipeline) -> Iterator[str]:

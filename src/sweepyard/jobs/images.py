@@ -94,6 +94,11 @@ def aliases(name: str) -> dict[str, str]:
     return dict(_config(name, "training").get("version_aliases", {}))
 
 
+def publishes_in(region: str) -> bool:
+    """Whether the region has the pinned image of every framework."""
+    return all(image_uri(name, pin, "training", "cpu", region) for name, pin in PINNED.items())
+
+
 def has_gpu(instance_type: str) -> bool:
     return instance_type.startswith(("ml.g", "ml.p"))
 

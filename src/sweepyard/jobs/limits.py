@@ -75,7 +75,7 @@ def _model() -> dict[str, Any]:
 def _check(value: Any, name: str, where: Where) -> Iterator[Violation]:
     shape = _model()["shapes"][name]
     kind = shape["type"]
-    if not isinstance(value, _TYPES.get(kind, object)):
+    if not issubclass(type(value), _TYPES.get(kind, object)):
         yield Violation(where, f"must be of type {kind}, not {type(value).__name__}")
         return
     if kind == "structure":

@@ -8,6 +8,8 @@ MAX_SKEW_S = 900.0
 LOG_DELAY_S = 60.0
 MAX_LOG_DELAY_S = 600.0
 MIN_LOG_LAG_S = 3.0
+#: The least wait while no line has yet shown how late lines are.
+BLIND_LOG_LAG_S = 20.0
 MIN_POLL_S = 0.5
 MAX_POLL_S = 10.0
 
@@ -24,6 +26,7 @@ class Timing:
         self._offset_s = -MAX_SKEW_S
         self._longest_job_s = 0.0
         self._log_delay_s = 0.0
+        self._least_lag_s = BLIND_LOG_LAG_S
 
     def saw_time(self, moment: float) -> None:
         """The service has stamped something with this time, so its clock has got that far."""
@@ -34,6 +37,7 @@ class Timing:
 
     def saw_log_delay(self, delay_s: float) -> None:
         self._log_delay_s = min(MAX_LOG_DELAY_S, max(self._log_delay_s, 2 * delay_s))
+        self._least_lag_s = MIN_LOG_LAG_S
 
     def service_time(self, ours: float) -> float:
         """The least that the service's clock showed when ours showed this."""
@@ -51,4 +55,4 @@ class Timing:
     def log_lag_s(self) -> float:
         """How long to wait for an ended job's last line."""
         scaled = self._longest_job_s / 2 or LOG_DELAY_S
-        return max(MIN_LOG_LAG_S, min(LOG_DELAY_S, scaled), self._log_delay_s)
+        return max(self._least_lag_s, min(LOG_DELAY_S, scaled), self._log_delay_s)

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PositiveFloat, ValidationInfo, field_validator
 
-from sweepyard.aws import REGION_PATTERN
 from sweepyard.spec.base import Section, absolute
 from sweepyard.spec.training import InstanceType
 
+REGION_PATTERN = r"[a-z]{2,4}(-[a-z]+)+-\d+"
 BUCKET_PATTERN = r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]"
 
 
