@@ -54,6 +54,7 @@ def test_a_failed_evaluation_never_approves(local_team, champion_fails):
     assert ("version 1 failed" if champion_fails else "evaluates it failed") in model.reason
 
 
+@pytest.mark.slow
 def test_a_champion_made_meanwhile_is_evaluated_too(team):
     team.hold_out()
     with team.open("slow", loss=0.5, held_out=0.5) as slow:
@@ -64,6 +65,7 @@ def test_a_champion_made_meanwhile_is_evaluated_too(team):
     assert (model.version, model.approval, model.champion_score) == (2, "Rejected", 0.2)
 
 
+@pytest.mark.slow
 def test_a_champion_made_during_the_last_evaluation_is_not_missed(local_team, monkeypatch):
     local_team.hold_out()
     score = promotion.score

@@ -45,7 +45,7 @@ def test_the_package_is_deployable_and_survives_lost_replies(simulation):
     assert repr(record.best.objective).encode() in statistics
 
 
-@pytest.mark.parametrize("after", [False, True])
+@pytest.mark.parametrize("after", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_controller_killed_while_registering_makes_one_version(simulation, after):
     with simulation.killed(lambda call: call.operation == "CreateModelPackage", after) as fatal:
         simulation.run()

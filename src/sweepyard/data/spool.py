@@ -17,7 +17,8 @@ class Spool:
 
     def __init__(self) -> None:
         home().mkdir(parents=True, exist_ok=True)  # not /tmp, which may be memory
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=home())  # noqa: SIM115
+        folder = str(home())
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder)  # noqa: SIM115
         self._places: list[tuple[int, int]] = []
 
     def close(self) -> None:

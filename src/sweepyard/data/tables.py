@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from gzip import BadGzipFile
 from pathlib import PurePosixPath
-from typing import IO, Literal, NamedTuple
+from typing import IO, Any, Literal, NamedTuple
 
 from sweepyard.data.text import MAX_LINE_CHARS, Text, Unreadable, is_gzip, peek
 from sweepyard.spec.data import CSV_SETTINGS, Dataset
@@ -136,7 +136,7 @@ def detect(file: IO[bytes], kind: Kind, dataset: Dataset, known: Collection[str]
     return _find_header(layout, _records(sample, delimiter), dataset, known)
 
 
-def csv_rows(lines: Iterator[str], delimiter: str, strict: bool = False) -> "csv._reader":
+def csv_rows(lines: Iterator[str], delimiter: str, strict: bool = False) -> Any:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 

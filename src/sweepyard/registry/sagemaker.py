@@ -104,9 +104,9 @@ class SageMakerRegistry:
             if error.code != "ResourceInUse" and "already exists" not in str(error):
                 raise
 
-    def _describe(self, operation: str, **params: str) -> dict[str, Any] | None:
+    def _describe(self, operation: str, **params: Any) -> dict[str, Any] | None:
         try:
-            return self.aws.call("sagemaker", operation, region=None, **params)
+            return self.aws.call("sagemaker", operation, **params)
         except AwsError as error:
             absent = re.search(r"does not exist|not found|cannot find", str(error), re.IGNORECASE)
             if error.code == "ResourceNotFound" or (error.code == "ValidationException" and absent):
