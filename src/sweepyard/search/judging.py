@@ -8,6 +8,7 @@ from sweepyard.runs.record import Trial
 from sweepyard.search.metrics import printed_names
 from sweepyard.search.placing import Outcome
 from sweepyard.search.reading import LogReading
+from sweepyard.sizing.advice import out_of_memory_hint
 from sweepyard.spec.sweep import Objective
 
 #: How often a trial goes through the list of instance types.
@@ -82,17 +83,8 @@ def _failure(run: HeldRun, outcome: Outcome, log: LogReading) -> str:
     # The local backend knows which host failed first, and has already quoted it.
     if lines and lines[-1].strip() not in said and "Traceback (most" not in said:
         said = _with_lines(said, lines)
-    if outcome.cause == "memory" or (log.traceback and "MemoryError" in log.traceback[-1]):
-        return f"{said}\n{_more_memory(run, outcome.instance_type)}"
-    return said
-
-
-def _more_memory(run: HeldRun, instance_type: str) -> str:
-    from sweepyard.sizing.advice import roomier_type
-
-    roomier = roomier_type(run.target.catalog, instance_type)
-    advice = f"The next type with more is {roomier}" if roomier else "Use less"
-    return f"It ran out of memory. {advice}: set training.instance_type."
+    hint = out_of_memory_hint(run.target.catalog, outcome.instance_type, outcome.cause, said)
+    return f"{said}\n{hint}" if hint else said
 
 
 def _with_lines(text: str, lines: list[str]) -> str:

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sweepyard.runs.record import Trial
@@ -81,6 +82,8 @@ class Sampler:
 
     def tell(self, trial: Trial) -> None:
         """Call when a trial is made, and when it ends."""
+        if self._sweep.search == "tpe" and self._sweep.trial_count > STARTUP_TRIALS:
+            import_module("sweepyard.search.tpe")  # now, and not while freed slots wait for it
         self._tried.add(_key(trial.params))
         self._trials[trial.number] = trial
         if self._tpe:
