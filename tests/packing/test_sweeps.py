@@ -174,7 +174,7 @@ def test_at_a_quota_of_one_the_one_worker_runs_everything(pack):
 def test_a_worker_that_cannot_start_fails_its_trials_with_its_log(pack):
     broken = Script(30, [(20, "ERROR: No matching distribution found for nosuch")], exit_code=1)
     simulation = pack(standin={"play": lambda request: broken}, trials_per_instance=3)
-    with pytest.raises(RunFailed, match="(?s)worker did not start.*distribution found for nosuch"):
+    with pytest.raises(RunFailed, match=r"(?s)worker did not start.*distribution found for nosuch"):
         simulation.run()
     simulation.assert_nothing_left()
     assert len(simulation.aws.ledger.jobs()) == 2

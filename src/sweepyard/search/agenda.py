@@ -49,7 +49,7 @@ class SweepAgenda:
         if last and not self.trials:
             run.note(f"Trial 0 starts from the best parameters of run {last['run_id']}.")
         self._sampler = Sampler(sweep, self.trials, last.get("params", {}))
-        self._pruner = Pruner(sweep.objective) if sweep.early_stopping == "asha" else None
+        self._pruner = Pruner(sweep) if sweep.early_stopping == "asha" else None
         for trial in self.trials:
             if trial.status != "running":
                 self.should_stop(trial)
