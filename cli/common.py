@@ -75,7 +75,8 @@ def load(file: Path, overrides: list[str] | None = None) -> "Pipeline":
 class _Console(Console):
     def print(self, *objects: Any, **options: Any) -> None:
         texts = (str(each) for each in objects if isinstance(each, str | Text))
-        options.setdefault("soft_wrap", not self.is_terminal or any(map(_COPIED.search, texts)))
+        if options.get("soft_wrap") is None:
+            options["soft_wrap"] = not self.is_terminal or any(map(_COPIED.search, texts))
         super().print(*objects, **options)
 
 

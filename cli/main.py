@@ -132,7 +132,7 @@ def _fail(message: str, status: int, label: str = "Error:") -> int:
     gap = "\n" if several and status == ConfigError.exit_status else " "
     text = Text.assemble((label and label + gap, "bold red"), plain(message))
     # A list of problems or a traceback reads best with its lines as they are.
-    console(as_json=True).print(text, **({"soft_wrap": True} if several else {}))
+    console(as_json=True).print(text, soft_wrap=several or None)
     _print_error_json(message, status)
     return status
 
