@@ -180,6 +180,21 @@ def test_a_worker_that_cannot_start_fails_its_trials_with_its_log(pack):
     assert len(simulation.aws.ledger.jobs()) == 2
 
 
+def test_a_worker_that_starts_in_an_outage_costs_its_trials_only_a_retry(pack):
+    crew = StandInCrew(brief, outage=lambda now: len(crew.lives) == 1)
+    simulation = pack(crew, trials_per_instance=2, max_trials=2)
+    assert_all_completed(simulation, simulation.run())
+    assert crew.lives[0].ended - crew.lives[0].began < 60
+
+
+def test_a_run_can_be_stopped_just_after_its_worker_failed_to_start(pack):
+    simulation = pack(standin={"play": lambda request: Script(1, exit_code=1)})
+    simulation.crash_after(1)
+    simulation.aws.wait(simulation.aws.ledger.live_jobs()[0])
+    (trial,) = stop_run(simulation.target(), RUN).trials
+    assert "Its worker did not start" in trial.reason
+
+
 @slow
 def test_a_worker_that_hangs_is_stopped_and_its_trial_runs_elsewhere(pack):
     crew = StandInCrew(brief)

@@ -27,6 +27,7 @@ MAX_LINE_WAIT_S = 15.0
 REPORT_CHARS = 2**20
 MAX_LINE = 2**18
 LOG = "log.txt"
+UNREACHABLE = "The worker cannot reach the store"
 
 Document = Dict[str, Any]
 
@@ -266,7 +267,7 @@ class Worker:
             return
         data = self._machine.get(orders_key(self._settings.name))
         self._polled_at = now
-        document = decode(data) if data else {"orders": [], "close": False, "slots": 1}
+        document = decode(data or encode(orders=[], close=False, slots=1))
         self._slots = document["slots"]
         close = document["close"]
         for order in sorted(Order(**fields) for fields in document["orders"]):
@@ -324,8 +325,8 @@ class Worker:
     def _ride_out(self, error: OSError) -> float | None:
         """Running trials go on through an outage; a worker with none does not wait long."""
         if self.failure is None:
-            self._machine.say(f"The store cannot be reached: {error}")
-        self.failure = f"The worker could not reach {self._settings.run_uri}: {error}"
+            self._machine.say(f"{UNREACHABLE}: {error}")
+        self.failure = f"{UNREACHABLE} at {self._settings.run_uri}: {error}"
         patience_s = DELIVERY_S if self._holds_results else IDLE_S
         busy = any(taken.process for taken in self._running.values())
         if not busy and self._machine.now() - self._active_at >= patience_s:

@@ -24,7 +24,7 @@ FAILURE = "output/failure"
 HYPERPARAMETERS = "input/config/hyperparameters.json"
 #: SageMaker mounts these, so they cannot be links.
 _MOUNTED = ("model", "output/data")
-_LINKED = (CHECKPOINTS, TENSORBOARD, FAILURE, HYPERPARAMETERS)
+_LINKED = (CHECKPOINTS, TENSORBOARD, HYPERPARAMETERS)
 _WRITTEN = re.compile(r"/opt/ml/(model|output/data|output/tensorboard|checkpoints)(?![\w.-])")
 
 
@@ -131,7 +131,7 @@ def tidy(job_dir: str) -> None:
     """Leave nothing of the trials for SageMaker to upload as the job's."""
     _empty(os.path.join(job_dir, "model"))
     for name in (CHECKPOINTS, TENSORBOARD, FAILURE):
-        if os.path.islink(os.path.join(job_dir, name)):
+        with contextlib.suppress(OSError):
             os.unlink(os.path.join(job_dir, name))
 
 

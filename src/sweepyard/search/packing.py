@@ -19,7 +19,6 @@ from sweepyard.search.packing_outcome import cost_usd, verdict
 from sweepyard.search.packing_plan import sharing_advice, trials_at_once
 from sweepyard.search.packing_post import Post
 from sweepyard.search.placing import Outcome, keeps_checkpoints
-from sweepyard.search.reading import TAIL_LINES
 from sweepyard.spec.sweep import Sweep
 
 #: An empty slot is billed, so reports are read this many times in a usual trial's life.
@@ -117,7 +116,6 @@ class Packed:
         for post in self._posts.values():
             if post.job.state != "void":
                 yield from post.read()
-                yield from self._last_words(post)
 
     def ended(self) -> Iterator[tuple[Trial, Outcome]]:
         for post in list(self._posts.values()):
@@ -230,18 +228,6 @@ class Packed:
         for post in self._posts.values():
             if post.job.live:
                 post.publish(self._seating.slots if self._seating else post.job.worker_slots or 1)
-
-    def _last_words(self, post: Post) -> Iterator[tuple[str, LogLine]]:
-        """A worker that never reported has only its job's log to say why."""
-        job, backend = post.job, self._run.target.backend
-        if not post.drained or post.reports_read or job.cause in ("requested", "capacity"):
-            return
-        post.drained = False
-        if not post.trials or post.quiet_s >= backend.log_lag_s or job.stop_requested:
-            tail = deque(backend.logs(job.name), maxlen=TAIL_LINES)
-            for trial in post.trials.values():
-                yield from ((trial.key, line) for line in tail)
-            post.drained = True
 
     def _finish(self, post: Post, trial: Trial, end: str, outcome: Outcome) -> Outcome:
         stint, job = trial.stints[-1], post.job

@@ -12,6 +12,10 @@ from sweepyard.search.placing import Outcome
 Verdict = tuple[str, Outcome]
 
 _SHARED_MEMORY = "It shared the instance; lower sweep.trials_per_instance, or set it to auto."
+_CUT_OFF = (
+    "Its worker could not reach the store. The job's role must be allowed to read, write and list "
+    "the run's folder, and a job in a VPC needs an S3 endpoint."
+)
 
 
 def verdict(run: HeldRun, post: Post, number: int) -> Verdict | None:
@@ -62,6 +66,8 @@ def _with_its_worker(run: HeldRun, post: Post, stint: Stint) -> Verdict:
     if cause == "capacity":
         reason = "No spot capacity came in time." if job.abandoned else job.reason
         return "interrupted", Outcome("failed", cause, reason)
+    if post.cut_off:
+        return "failed", Outcome("failed", "service", _CUT_OFF)
     if not post.reports_read:
         said = job.reason or "Its image must be in script mode, and run training.entry_point."
         return "failed", Outcome("failed", cause or "setup", f"Its worker did not start. {said}")

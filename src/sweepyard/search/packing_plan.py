@@ -106,7 +106,7 @@ def _obstacles(pipeline: "Pipeline") -> list[str]:
         )
     elif not training.image_uri:
         version = images.image_version(training)
-        oldest = _OLDEST.get(training.framework, ())
+        oldest = _OLDEST.get(training.framework, (0, 0))
         if tuple(int(part) for part in re.findall(r"\d+", version)) < oldest:
             found.append(
                 f"in AWS's {training.framework} {version} image, whose Python is older than 3.7. "

@@ -1,6 +1,8 @@
 """The controller's end of one worker: the orders that it is given, and what it has reported."""
 
 import json
+import math
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +13,7 @@ from sweepyard.runs.context import HeldRun
 from sweepyard.runs.record import Job, Trial
 from sweepyard.runs.stored import decode
 from sweepyard.search.placing import keeps_checkpoints
+from sweepyard.search.reading import TAIL_LINES
 
 HOST = "algo-1"
 #: A worker whose trials print faster than we read does not hold up the others for longer.
@@ -39,6 +42,9 @@ class Post:
         #: How long it has been in `state` with no report.
         self.quiet_s = 0.0
         self.state = ""
+        #: It never reported, and its log blames the store.
+        self.cut_off = False
+        self._seen_ended_at = math.inf
         self._published: object = None
 
     @property
@@ -62,7 +68,10 @@ class Post:
             leaf = worker.report_key(self.name, self.reports_read + 1)
             data = paths.store.get(paths.key(leaf))
             if data is None:
-                self.drained = over
+                if over and not self.reports_read and self.trials:
+                    yield from self._last_words()
+                else:
+                    self.drained = over
                 return
             report = decode(data, paths.uri(leaf))
             for number, text in report["lines"]:
@@ -88,6 +97,19 @@ class Post:
         self._published = None  # a write that fails may still have landed
         paths.store.put(paths.key(worker.orders_key(self.name)), data)
         self._published = state
+
+    def _last_words(self) -> Iterator[tuple[str, LogLine]]:
+        """A worker that never reported has only its job's log to say why, once that is in."""
+        job, target = self.job, self._run.target
+        if job.cause not in ("requested", "capacity") or job.abandoned == "timeout":
+            self._seen_ended_at = min(self._seen_ended_at, job.ended_at or 0.0, target.clock.now())
+            if target.clock.now() < self._seen_ended_at + target.backend.log_lag_s:
+                return
+            tail = deque(target.backend.logs(self.name), maxlen=TAIL_LINES)
+            self.cut_off = any(worker.UNREACHABLE in line.text for line in tail)
+            for trial in self.trials.values():
+                yield from ((trial.key, line) for line in tail)
+        self.drained = True
 
     def _take_in(self, report: Document) -> None:
         self.reports_read += 1
