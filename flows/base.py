@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, cast
 
 from prefect import Flow
 from prefect.client.schemas import State
+from prefect.context import FlowRunContext
 from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled, Completed, Failed
 from pydantic_core import to_jsonable_python
@@ -74,7 +75,8 @@ def pipeline_flow(steps: Callable[P, Run]) -> Flow[P, Run]:
         except SweepyardError as error:
             outcome = error
         except (Exception, KeyboardInterrupt, TerminationSignal) as error:
-            if listener is None:
+            # Ctrl-C on `serve` reaches its flows too, and they have no caller to pass it to.
+            if not (listener or (isinstance(error, KeyboardInterrupt) and _is_deployed())):
                 raise
             terminated = isinstance(error, TerminationSignal)
             outcome = RunStopped("Stopped by SIGTERM.") if terminated else error
@@ -93,6 +95,11 @@ def pipeline_flow(steps: Callable[P, Run]) -> Flow[P, Run]:
         validate_parameters=False,
         persist_result=False,
     )
+
+
+def _is_deployed() -> bool:
+    context = FlowRunContext.get()
+    return bool(context and context.flow_run and context.flow_run.deployment_id)
 
 
 def _state_of(outcome: Run | BaseException) -> State[Any]:
