@@ -10,6 +10,9 @@ import pytest
 
 from sweepyard import steps
 from sweepyard.container.worker_main import pick_gpus
+from sweepyard.container.worker_store import Folder, Mirror, listing
+from sweepyard.errors import RunStopped
+from sweepyard.runs.journal import list_records
 from sweepyard.runs.logs import trial_log
 from sweepyard.runs.session import open_run
 from sweepyard.spec.pipeline import Pipeline
@@ -234,3 +237,55 @@ def test_gpus_are_divided_and_then_shared(monkeypatch, visible, share, in_use, g
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert pick_gpus(share, in_use) == given
+
+
+def test_stopping_a_run_ends_its_trials_and_an_exit_0_on_sigterm_is_no_result(sweep):
+    body = """
+import signal
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+print(f"loss={n}")
+(shared / f"pid-{os.getpid()}").touch()
+meet(2)
+if n == 1:
+    (run,) = pathlib.Path(os.environ["SWEEPYARD_HOME"], "runs").iterdir()
+    (run / "asking").write_text('{"format": 1, "reason": "Enough."}')
+    (run / "asking").rename(run / "stop.json")
+time.sleep(600)
+"""
+    with pytest.raises(RunStopped):
+        sweep(body)
+    (record,) = list_records(sweep.target.store)
+    assert [trial.status for trial in record.trials] == ["stopped", "stopped"]
+    assert not any(job.open for job in record.jobs.values())
+    pids = [int(path.name.removeprefix("pid-")) for path in sweep.shared.glob("pid-*")]
+    assert not any(map(psutil.pid_exists, pids))
+
+
+def test_a_mirror_follows_changes_and_deletions_and_restores_them(tmp_path):
+    store, first, second = Folder(f"{tmp_path}/"), tmp_path / "first", tmp_path / "second"
+    (first / "epoch").mkdir(parents=True)
+    mirror = Mirror(store, str(first), "kept/")
+    (first / "epoch/1").write_text("one")
+    (first / "last").write_text("1")
+    mirror.sync()
+    (first / "epoch/1").rename(first / "epoch/2")
+    (first / "last").write_text("two")
+    mirror.sync()
+    Mirror(store, str(second), "kept/").restore()
+    restored = {name: (second / name).read_text() for name in listing(str(second))}
+    assert restored == {"epoch/2": "one", "last": "two"}
+
+
+@slow
+def test_a_flood_of_odd_output_reaches_the_trials_own_log_whole(sweep):
+    body = """
+sys.stdout.buffer.write(b"\\xff bar\\rbar\\n" + b"x" * 600_000 + b"\\n")
+for line in range(60_000):
+    print("trial", n, "line", line, "." * 40)
+"""
+    record = sweep(body + SAVE, trials=2)
+    assert [trial.objective for trial in record.trials] == [1, 2]
+    log = sweep.log(record.trials[1])
+    assert log[0] == "\ufffd bar\rbar"
+    assert sum(line.startswith("trial 2 ") for line in log) == 60_000
+    assert not any(line.startswith("trial 1 ") for line in log)
