@@ -88,6 +88,14 @@ def test_packing_is_not_advised_where_it_cannot_work(simulate):
     assert [saving.kind for saving in savings] == ["instance_type"]
 
 
+@pytest.mark.slow
+def test_a_script_that_hard_codes_its_model_folder_is_not_advised_to_pack(simulate):
+    project = simulate(lambda _: Script(200, [(200, "loss=1")], load=Load(1, 2)), sweep=GRID)
+    (project.folder / "train.py").write_text("open('/opt/ml/model/weights', 'w')\n")
+    savings = sweep(project.pipeline, project.target()).utilization.savings
+    assert [saving.kind for saving in savings] == ["instance_type"]
+
+
 def test_a_run_that_ran_out_of_memory_is_told_what_would_fit(simulate):
     project = simulate(lambda _: Script(30, failure_reason=OUT_OF_MEMORY), sweep=GRID)
     with pytest.raises(RunFailed, match=r"ml\.m5\.2xlarge"):

@@ -94,7 +94,7 @@ def test_the_published_case_at_every_resolution(aws, age_s):
                 "failure_reason": "AlgorithmError: torch.OutOfMemoryError: CUDA out of memory.",
             },
             "out_of_gpu_memory",
-            "the 16 GiB of a T4",
+            "the 16 GiB of its T4",
             "ml.g6.xlarge",
         ),
         (

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from sweepyard.errors import AwsError, Unavailable
 from sweepyard.jobs.backend import HostUsage, JobRef
 from sweepyard.runs.record import Job, RunRecord, Trial
+from sweepyard.search import packing_plan
 from sweepyard.sizing.assess import Setup, assess
 from sweepyard.sizing.load import JobLoad, exhausted_memory, peak
 from sweepyard.sizing.results import Bakeoff, TrialLoad, Utilization
@@ -30,7 +31,8 @@ def analyze_run(run: "RunContext") -> Utilization:
         _defer_to(Bakeoff.model_validate(record.bakeoff), result, run)
     elif record.leaderboard and loads and (instance := catalog.instance(setup.instance_type)):
         work = _work(record, loads, [host for hosts in usage.values() for host in hosts])
-        if not must_grow(result) and (saving := sharing_saving(run.pipeline, instance, work)):
+        limit = 0 if must_grow(result) else _sharing_limit(run)
+        if saving := sharing_saving(run.pipeline, instance, work, limit):
             result.savings.append(saving)
     result.savings.sort(key=lambda saving: -saving.share)
     return result
@@ -122,6 +124,16 @@ def _work(record: RunRecord, loads: dict[str, JobLoad], usage: Sequence[HostUsag
         instance_s=sum(job.duration_s + record.jobs[job.name].warm_s for job in jobs),
         cost_usd=sum(job.cost_usd for job in jobs) if record.target == "aws" else None,
     )
+
+
+def _sharing_limit(run: "RunContext") -> int:
+    """Asks the plan's own check, so that nothing is advised that it would refuse."""
+    pipeline = run.pipeline
+    reusing = pipeline.sweep.model_copy(update={"reuse_instances": True})
+    refused = packing_plan.check(pipeline.model_copy(update={"sweep": reusing}), run.target).errors
+    if refused or pipeline.sweep.trials_per_instance != 1:
+        return 0
+    return 1 if packing_plan.shared_path(pipeline.training) else pipeline.sweep.max_parallel
 
 
 def _defer_to(bakeoff: Bakeoff, result: Utilization, run: "RunContext") -> None:

@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from statistics import median
 
 from sweepyard.catalog import Instance
-from sweepyard.sizing.load import GPU_IDLE, JobLoad, Series, gpus_at_work, hosts_of, mean, peak
+from sweepyard.sizing.load import (
+    GPU_IDLE,
+    JobLoad,
+    Memory,
+    Series,
+    gpus_at_work,
+    hosts_of,
+    mean,
+    peak,
+)
 from sweepyard.sizing.results import Finding
 from sweepyard.sizing.wording import amount, count, duration
 
@@ -23,8 +32,8 @@ def find_bottlenecks(jobs: Sequence[JobLoad], instance: Instance, billed: bool) 
     """For jobs that ran on `instance`. Only where they were `billed` is start-up a cost."""
     measured = [job for job in jobs if job.measured]
     findings = [
-        _out_of_memory(jobs, instance) or _memory(jobs, instance),
-        _out_of_gpu_memory(jobs, instance),
+        _ran_out(jobs, instance, "host") or _memory(jobs, instance),
+        _ran_out(jobs, instance, "gpu"),
         _disk(jobs, instance),
         *(_gpu(measured, instance) if instance.gpus else [_cpu(measured, instance)]),
         _straggler(measured),
@@ -33,29 +42,18 @@ def find_bottlenecks(jobs: Sequence[JobLoad], instance: Instance, billed: bool) 
     return [finding for finding in findings if finding]
 
 
-def _out_of_memory(jobs: Sequence[JobLoad], instance: Instance) -> Finding | None:
-    failed = sum(job.exhausted == "host" for job in jobs)
-    if not failed:
+def _ran_out(jobs: Sequence[JobLoad], instance: Instance, memory: Memory) -> Finding | None:
+    failed = sum(job.exhausted == memory for job in jobs)
+    host = memory == "host"
+    size = instance.memory_gib if host else instance.gpu_memory_gib
+    if not failed or not size:
         return None
     return Finding(
-        kind="out_of_memory",
-        title="Out of memory",
-        evidence=f"{count(failed, 'job')} ran out of the {amount(instance.memory_gib)} GiB "
-        f"of {instance.type}.",
-        remedy="Use a type with more memory, or hold less of the data at once.",
-    )
-
-
-def _out_of_gpu_memory(jobs: Sequence[JobLoad], instance: Instance) -> Finding | None:
-    failed = sum(job.exhausted == "gpu" for job in jobs)
-    if not failed or not instance.gpus:
-        return None
-    return Finding(
-        kind="out_of_gpu_memory",
-        title="Out of GPU memory",
-        evidence=f"{count(failed, 'job')} ran out of the {amount(instance.gpu_memory_gib)} GiB "
-        f"of a {instance.gpu_model}.",
-        remedy="Use smaller batches, or a GPU with more memory.",
+        kind="out_of_memory" if host else "out_of_gpu_memory",
+        title="Out of memory" if host else "Out of GPU memory",
+        evidence=f"{count(failed, 'job')} ran out of the {amount(size)} GiB of "
+        f"{instance.type if host else f'its {instance.gpu_model}'}.",
+        remedy="Use a type with more of it, or hold less at once, as with smaller batches.",
     )
 
 

@@ -11,6 +11,8 @@ from sweepyard.sizing.wording import count, duration, usd
 
 #: Each variant runs once, so a smaller difference may be chance.
 NOISE = 0.05
+#: Local jobs are short, and share the machine with whatever else it runs.
+LOCAL_NOISE = 0.2
 #: Below this efficiency, the extra hosts are mostly paid to wait.
 POOR_EFFICIENCY = 0.7
 
@@ -37,7 +39,8 @@ def standings(record: RunRecord) -> Bakeoff:
     bakeoff = begun.model_copy(update={"variants": variants, "winner": winner})
     current = _current(record)
     incumbent = next((variant for variant in finished if variant.key == current.key), None)
-    close = winner is not None and incumbent is not None and _too_close(winner, incumbent)
+    noise = LOCAL_NOISE if record.target == "local" else NOISE
+    close = bool(winner and incumbent and _too_close(winner, incumbent, noise))
     bakeoff.changes = [] if winner is None or close else _changes(record, winner)
     bakeoff.verdict = [
         *_outcome(bakeoff, finished, incumbent, close),
@@ -90,12 +93,12 @@ def _current(record: RunRecord) -> Variant:
     )
 
 
-def _too_close(winner: Variant, incumbent: Variant) -> bool:
+def _too_close(winner: Variant, incumbent: Variant, noise: float) -> bool:
     """Whether the pipeline's own settings did as well, as far as one job each can tell."""
     if winner.cost_usd is None or incumbent.cost_usd is None or incumbent.meets_deadline is False:
         return False
-    cheap = winner.cost_usd >= incumbent.cost_usd * (1 - NOISE)
-    return cheap and _seconds(winner) >= _seconds(incumbent) * (1 - NOISE)
+    cheap = winner.cost_usd >= incumbent.cost_usd * (1 - noise)
+    return cheap and _seconds(winner) >= _seconds(incumbent) * (1 - noise)
 
 
 def _changes(record: RunRecord, winner: Variant) -> list[Change]:
@@ -136,7 +139,7 @@ def _outcome(
     if incumbent is winner:
         yield "Keep what you have."
     elif close:
-        yield f"Keep what you have: {incumbent.label} came within {NOISE:.0%}, which may be chance."
+        yield f"Keep what you have: {incumbent.label} came so close that it may be chance."
     else:
         yield f"The pipeline's own {incumbent.label}: {_figures(incumbent)}."
 
@@ -174,3 +177,5 @@ def _caveats(bakeoff: Bakeoff, record: RunRecord) -> Iterator[str]:
             "A local bake-off cannot compare instance types. These times are this machine's, "
             "whose cores the hosts share, and costs are what those seconds would cost on AWS."
         )
+        if len({variant.input_mode for variant in bakeoff.variants}) > 1:
+            yield "No local mode reads from S3, so confirm a change of mode with --target aws."

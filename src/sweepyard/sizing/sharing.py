@@ -44,12 +44,15 @@ def worker_cost(record: RunRecord) -> WorkerCost | None:
     return WorkerCost(workers=len(workers), trials_usd=in_trials, idle_usd=idle)
 
 
-def sharing_saving(pipeline: Pipeline, instance: Instance, work: Work) -> Saving | None:
-    """What reuse and packing would save; None where they are on, cannot work or would not pay."""
-    if len(work.trials_s) < 2 or not work.instance_s or not _could_share(pipeline):
+def sharing_saving(pipeline: Pipeline, instance: Instance, work: Work, limit: int) -> Saving | None:
+    """What reuse and packing would save; None where that would not pay.
+
+    `limit` is the most trials that the pipeline lets share an instance: 0 if it cannot reuse one.
+    """
+    if len(work.trials_s) < 2 or not work.instance_s or not limit:
         return None
     at_once = min(pipeline.sweep.max_parallel, len(work.trials_s))
-    most = min(at_once, trials_that_fit(work.usage, instance))
+    most = min(limit, at_once, trials_that_fit(work.usage, instance))
     if work.cost_usd is None:
         # Local seconds say nothing about start-up on AWS, so only the load can count.
         used = {n: math.ceil(at_once / n) / at_once * _slowdown(n) for n in range(1, most + 1)}
@@ -78,18 +81,6 @@ def sharing_saving(pipeline: Pipeline, instance: Instance, work: Work) -> Saving
         usd=None if work.cost_usd is None else share * work.cost_usd,
         basis=f"{basis}{slower}.",
         changes=[change],
-    )
-
-
-def _could_share(pipeline: Pipeline) -> bool:
-    training, data = pipeline.training, pipeline.data
-    return (
-        pipeline.sweep.trials_per_instance == 1
-        and training.entry_point is not None
-        and training.algorithm is None
-        and training.instance_count == 1
-        and training.distribution == "none"
-        and all(data.mode_of(name) != "Pipe" for name in data.channels)
     )
 
 
