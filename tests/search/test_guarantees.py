@@ -137,7 +137,7 @@ def cases(packed, quick, total):
     return [pytest.param(packed, seed, marks=slow * (seed >= quick)) for seed in range(total)]
 
 
-@pytest.mark.parametrize(("packed", "seed"), [*cases(False, 8, 40), *cases(True, 4, 24)])
+@pytest.mark.parametrize(("packed", "seed"), [*cases(False, 4, 40), *cases(True, 3, 24)])
 def test_guarantees_hold_in_any_weather(simulate, monkeypatch, packed, seed):
     poll_slowly(monkeypatch)
     rng = random.Random(seed)
