@@ -1,11 +1,16 @@
 """Keeps every test on this machine: dummy keys, no telemetry, loopback only."""
 
 import os
+import socket
 from pathlib import Path
 
 import pytest
 
 from support.loopback import sitecustomize as guard
+
+#: A port of our own that refuses connections, for AWS calls made before a stand-in starts.
+NOWHERE = socket.socket()
+NOWHERE.bind(("127.0.0.1", 0))
 
 for name in list(os.environ):
     if name.startswith(("AWS_", "PREFECT_", "SWEEPYARD_")) or name.lower().endswith("_proxy"):
@@ -14,7 +19,7 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_DEFAULT_REGION="us-east-1",
-    AWS_ENDPOINT_URL="http://127.0.0.1:9",  # until a test starts the stand-in
+    AWS_ENDPOINT_URL=f"http://127.0.0.1:{NOWHERE.getsockname()[1]}",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
