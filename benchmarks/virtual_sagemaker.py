@@ -117,7 +117,6 @@ class Job:
 
 class Backend:
     log_lag_s = LOG_DELAY_S
-    bills_transfer = True
 
     def __init__(self, clock, store, crew):
         self._clock, self._store, self._crew = clock, store, crew

@@ -91,9 +91,6 @@ class LogFollower(Protocol):
 class Backend(Protocol):
     """Any method may raise `Unavailable`, and all are safe to repeat."""
 
-    #: Whether download and upload are billed on top of the time limit.
-    bills_transfer: bool
-
     @property
     def log_lag_s(self) -> float:
         """How long after a job's end its last log line may arrive."""

@@ -59,7 +59,6 @@ class LocalBackend:
     """
 
     log_lag_s = 0.0
-    bills_transfer = False
 
     def __init__(
         self,

@@ -49,8 +49,6 @@ class _Listing:
 class SageMakerBackend:
     """See `Backend` for what each method promises."""
 
-    bills_transfer = True
-
     def __init__(self, aws: Aws, catalog: "Catalog") -> None:
         self._aws = aws
         self._clock = aws.clock

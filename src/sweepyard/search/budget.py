@@ -12,10 +12,6 @@ from sweepyard.target import Target
 EVALUATION_JOBS = 2
 
 
-def usd(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.2g}"
-
-
 def worst_case_s(training: Training, target: Target) -> int:
     """The most seconds that each of a job's instances can be billed for."""
     transfer_s = target.settings.transfer_allowance_s if target.name == "aws" else 0

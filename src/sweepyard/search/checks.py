@@ -6,10 +6,10 @@ from sweepyard.search.budget import (
     evaluation_usd,
     preload_usd,
     unpriced,
-    usd,
     worst_case_s,
     worst_case_usd,
 )
+from sweepyard.sizing.wording import usd
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.target import Target
 

@@ -8,11 +8,12 @@ from sweepyard.runs.context import HeldRun, RunContext
 from sweepyard.runs.observer import observers
 from sweepyard.runs.record import Role, Trial
 from sweepyard.search.agenda import Agenda, FixedAgenda, SweepAgenda
-from sweepyard.search.budget import evaluation_usd, usd
+from sweepyard.search.budget import evaluation_usd
 from sweepyard.search.fleet import Fleet, NoQuota
 from sweepyard.search.packing import Packed
 from sweepyard.search.placing import JobPerTrial, Placer
 from sweepyard.search.tracker import Tracker, announce_end
+from sweepyard.sizing.wording import usd
 from sweepyard.spec.sweep import Sweep
 
 #: Launches are paced, so a wide sweep stops launching this often to poll.

@@ -10,7 +10,8 @@ from sweepyard.jobs.request import build_request
 from sweepyard.jobs.spec import JobSlot, JobSpec
 from sweepyard.runs.context import HeldRun
 from sweepyard.runs.record import Job, Role, Trial
-from sweepyard.search.budget import unpriced, usd, worst_case_s, worst_case_usd
+from sweepyard.search.budget import unpriced, worst_case_s, worst_case_usd
+from sweepyard.sizing.wording import usd
 from sweepyard.spec.training import Training
 
 Room = Literal["yes", "wait", "no_money"]
