@@ -9,7 +9,7 @@ import pytest
 
 from support.flows import Project, command, serving
 from support.prefect_server import PrefectApi, wait_for
-from support.programs import find_or_install
+from support.programs import browser_page
 
 pytestmark = pytest.mark.slow
 
@@ -134,22 +134,10 @@ def test_run_uses_the_served_server_and_keeps_prefect_out_of_the_terminal(served
 
 
 def test_a_sweep_is_started_from_the_form_in_a_browser(served):
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import expect
 
-    chromium = find_or_install("chromium", "chromium")
     deployment = served.api.deployment("sweep/form")["id"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_page(viewport={"width": 1280, "height": 1000})
-        page.set_default_timeout(120_000)
-        expect.set_options(timeout=120_000)
-        outside = []
-
-        def keep_local(route):
-            outside.append(route.request.url)
-            route.abort()
-
-        page.route(lambda url: not url.startswith(served.ui), keep_local)
+    with browser_page(served.ui) as page:
         page.goto(f"{served.ui}/v2/deployments/deployment/{deployment}/run")
         trials = page.get_by_role("spinbutton", name="Trials (Optional)")
         expect(trials).to_have_value("16")
@@ -168,6 +156,4 @@ def test_a_sweep_is_started_from_the_form_in_a_browser(served):
         header = ["Rank", "Trial", "loss", "x", "<b>a|b", "Cost"]
         expect(page.get_by_role("columnheader")).to_have_text(header)
         expect(page.get_by_role("cell", name="*x*", exact=True)).to_have_count(3)
-        browser.close()
-    assert outside == []
     assert [2.5 <= x <= 3 for _, x in served.projects["form"].starts()] == [True] * 3

@@ -12,6 +12,15 @@ from pathlib import Path
 import pytest
 
 IS_ROOT = os.geteuid() == 0
+#: Chromium is not Python, so the tests' loopback guard does not hold it.
+LOOPBACK_ONLY = [
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 def find_or_install(program, package):
@@ -25,6 +34,30 @@ def find_or_install(program, package):
     for action in (["update"], ["install", "--no-install-recommends", package]):
         subprocess.run(["apt-get", "--quiet=2", *action], env=environment, check=True)
     return find_or_install(program, package)
+
+
+@contextmanager
+def browser_page(origin):
+    """A page in headless Chromium. Fails if it asks for anything that is not from `origin`."""
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = find_or_install("chromium", "chromium")
+    outside = []
+
+    def refuse(route):
+        outside.append(route.request.url)
+        route.abort()
+
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=LOOPBACK_ONLY) as browser,
+    ):
+        page = browser.new_page(viewport={"width": 1280, "height": 1000})
+        page.set_default_timeout(120_000)
+        expect.set_options(timeout=120_000)
+        page.route(lambda url: not url.startswith(origin), refuse)
+        yield page
+    assert outside == []
 
 
 @contextmanager
