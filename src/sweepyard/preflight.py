@@ -20,6 +20,7 @@ class _Need(NamedTuple):
     key: str
     least: int
     most: int
+    fallback: str | None = None  # the type, if a run can go on without it
 
 
 def check(pipeline: Pipeline, target: Target) -> Findings:
@@ -158,14 +159,14 @@ def _needs(pipeline: Pipeline) -> dict[str, _Need]:
     hosts = training.instance_count
     needs = {}
     for name in training.instance_types:
-        primary = name == training.instance_type
-        key = "training.instance_type" if primary else "training.fallback_instance_types"
-        if training.spot and pipeline.registry.evaluate and primary:
+        fallback = None if name == training.instance_type else name
+        key = "training.fallback_instance_types" if fallback else "training.instance_type"
+        if training.spot and pipeline.registry.evaluate and not fallback:
             needs[f"{name} for training job usage"] = _Need("registry.evaluate", 1, 1)
         usage = "spot training job" if training.spot else "training job"
-        needs[f"{name} for {usage} usage"] = _Need(key, hosts, hosts * jobs)
+        needs[f"{name} for {usage} usage"] = _Need(key, hosts, hosts * jobs, fallback)
         if training.keep_alive_s:
-            pools = _Need("training.keep_alive_s", hosts, hosts * jobs)
+            pools = _Need("training.keep_alive_s", hosts, hosts * jobs, fallback)
             needs[f"{name} for training warm pool usage"] = pools
     return needs
 
@@ -181,6 +182,11 @@ def _quotas(aws: Aws, needs: dict[str, _Need]) -> Findings:
         said = f"quota '{name}' is {limit} in {aws.region}"
         if limit is None:
             found.warnings.append(f"Could not check the quota '{name}': {aws.region} lists none.")
+        elif limit < need.least and need.fallback:
+            found.warnings.append(
+                f"The fallback {need.fallback} will be passed over: the account's {said}, and one "
+                f"job needs {need.least}. Request an increase in AWS's Service Quotas console."
+            )
         elif limit < need.least:
             found.errors.append(
                 f"{need.key}: the account's {said}, and one job needs {need.least}. Request an "

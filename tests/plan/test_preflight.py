@@ -45,17 +45,19 @@ def test_a_ready_account_passes_and_is_only_read(aws, tmp_path, capsys):
         ("on_demand", {}, f"{M5} for training job usage"),
         ("spot", {"spot": True}, f"{M5} for spot training job usage"),
         ("warm_pool", {"keep_alive_s": 60}, f"{M5} for training warm pool usage"),
-        (
-            "on_demand",
-            {"instance_type": "ml.c5.xlarge", "fallback_instance_types": [M5]},
-            f"{M5} for training job usage",
-        ),
     ],
 )
 def test_a_quota_of_zero_is_an_error_that_names_it(aws, check, kind, training, quota):
     getattr(aws.quotas, kind)[M5] = 0
     with pytest.raises(ConfigError, match=f"quota '{quota}' is 0"):
         check(training=training)
+
+
+@pytest.mark.parametrize("kind", ["on_demand", "warm_pool"])
+def test_a_fallback_with_no_quota_is_only_a_warning(aws, check, kind):
+    getattr(aws.quotas, kind)[M5] = 0
+    types = {"instance_type": "ml.c5.xlarge", "fallback_instance_types": [M5], "keep_alive_s": 60}
+    assert any(f"{M5} will be passed over" in each for each in check(training=types).warnings)
 
 
 def test_a_small_quota_means_that_trials_wait(aws, check):
