@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from support.local import until
+from sweepyard.jobs.local import LocalBackend
 from sweepyard.jobs.spec import ChannelInput
 
 FEW = {"a.csv": "1", "deep/b.csv": "2"}
@@ -64,6 +66,23 @@ def test_without_mounts_read_only_modes_share_one_protected_copy(plain):
     files, (place, write_bits) = first
     assert (files, write_bits) == (FEW, 0)
     assert "staged" not in place
+
+
+def test_shared_copies_go_with_a_submitter_unless_a_job_uses_them(plain):
+    def submit_and_leave(script):
+        request = plain.request(script, channels=[plain.channel(FEW, mode="FastFile")])
+        submitter = LocalBackend(plain.folder / "jobs", private_mounts=False)
+        submitter.submit(request)
+        plain.first_said(request["TrainingJobName"])
+        if "sleep" not in script:
+            plain.finish(request["TrainingJobName"])
+        return request["TrainingJobName"]
+
+    reader = submit_and_leave(f"{LISTING}time.sleep(600)")
+    assert len(list(plain.folder.glob("jobs/.shared/*/a.csv"))) == 1
+    plain.backend.stop(reader)
+    plain.finish(reader)
+    until(lambda: submit_and_leave(LISTING) and not list(plain.folder.glob("jobs/.shared*/*")))
 
 
 @pytest.mark.parametrize("files", [FEW, MANY], ids=["few", "many"])

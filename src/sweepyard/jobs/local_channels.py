@@ -1,7 +1,6 @@
 """A request's channels on a local host: copied, mounted or streamed, and never open to change."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 import os
@@ -13,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sweepyard.home import is_scratch, scratch_name
+from sweepyard.home import is_scratch
 from sweepyard.jobs import local_linux
-from sweepyard.jobs.local_folder import remove_tree
+from sweepyard.jobs.local_copies import SharedCopies
 
 #: Up to here, copying a channel is about as quick as mounting it.
 _SMALL_FILES, _SMALL_BYTES = 16, 2**20
@@ -99,13 +98,15 @@ class View:
     def is_whole(self) -> bool:
         return self.channel.is_folder and len(self.names) == len(self.channel.sizes)
 
-    def place(self, shared_copies: Path, *, private: bool, layered: bool) -> bool:
+    def place(self, copies: SharedCopies, *, private: bool, layered: bool) -> bool:
         """Put the files in place. False if that is left to `mount`.
 
         `private` says that the host has mounts of its own, `layered` that they may be overlays.
         """
         if self.read_only and not private:
-            self.target.symlink_to(self._shared_copy(shared_copies))
+            # Staged data never changes under its path.
+            identity = json.dumps([str(self.channel.source), sorted(self.names), self.size_bytes])
+            self.target.symlink_to(copies.get(identity, self._copy))
             return True
         self.target.mkdir()
         large = len(self.names) > _SMALL_FILES or self.size_bytes > _SMALL_BYTES
@@ -140,23 +141,6 @@ class View:
         for name in self.names:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self.channel.source / name, folder / name)
-
-    def _shared_copy(self, copies: Path) -> Path:
-        """One write-protected copy for all jobs. Staged data never changes under its path."""
-        listing = [str(self.channel.source), sorted(self.names), self.size_bytes]
-        copy = copies / hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:24]
-        if not copy.exists():
-            draft = scratch_name(copy)
-            draft.mkdir(parents=True)
-            self._copy(draft)
-            for path in draft.rglob("*"):
-                path.chmod(0o555 if path.is_dir() else 0o444)
-            try:
-                draft.rename(copy)
-            except OSError:  # another job was quicker
-                remove_tree(draft)
-            copy.chmod(0o555)
-        return copy
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from typing import Any
 
 from sweepyard.container.contract import BASE_DIR
 from sweepyard.jobs import local_linux, local_network
+from sweepyard.jobs.local_copies import SharedCopies
 from sweepyard.jobs.local_folder import JobFolder
 from sweepyard.jobs.local_setup import Setup
 from sweepyard.jobs.local_supervisor import Supervisor
@@ -32,8 +33,10 @@ def serve() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     can_mount = local_linux.can_mount()
+    root = None
     while received := _receive(orders):
         order, lock = received
+        root = Path(order["folder"]).parent
         if (child := os.fork()) == 0:
             try:
                 orders.close()
@@ -46,6 +49,8 @@ def serve() -> None:
                 os._exit(0)
         os.close(lock)
         os.waitpid(child, 0)
+    if root:
+        SharedCopies(root).remove_unless_used()
 
 
 def print_abilities() -> None:

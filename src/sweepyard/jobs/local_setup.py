@@ -13,6 +13,7 @@ from sweepyard.container import cluster, contract
 from sweepyard.container.gpus import visible_gpus
 from sweepyard.jobs import local_network
 from sweepyard.jobs.local_channels import Channel, Pipe, View, read_channel
+from sweepyard.jobs.local_copies import SharedCopies
 from sweepyard.jobs.local_folder import MARKER, JobFolder
 from sweepyard.jobs.local_host import Host
 
@@ -63,6 +64,10 @@ class Setup:
     def channels(self) -> list[Channel]:
         mode = self.request["AlgorithmSpecification"]["TrainingInputMode"]
         return [read_channel(entry, mode) for entry in self.request.get("InputDataConfig", [])]
+
+    @cached_property
+    def copies(self) -> SharedCopies:
+        return SharedCopies(self.folder.path.parent)
 
     @cached_property
     def environment(self) -> dict[str, str]:
@@ -127,8 +132,8 @@ class Setup:
                 pipes[-1].create(0)
                 continue
             view = View(channel, next(epochs), data / channel.name)
-            copies = self.folder.path.parent / ".shared"
-            host.views.append((view, view.place(copies, private=self.private, layered=layered)))
+            placed = view.place(self.copies, private=self.private, layered=layered)
+            host.views.append((view, placed))
         return pipes
 
     def _configure(self, host: Host, rank: int) -> None:
