@@ -28,23 +28,14 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Check the data against its expectations."""
-    from sweepyard.cli.progress import live
-    from sweepyard.data import gate
-    from sweepyard.data.sources import resolve_sources
-    from sweepyard.errors import DataRejected
-    from sweepyard.target import open_target
-
     pipeline = common.load(file, overrides)
-    where = open_target(target, pipeline)
-    with live(as_json or suggest):
-        sources = resolve_sources(pipeline, where)
-        if suggest:
-            from sweepyard.data.suggest import draft
 
-            validation = draft(pipeline, sources)
-        else:
-            validation = gate.validate(pipeline, where, sources)
-    validation.warnings[:0] = sources.warnings
+    from sweepyard import api
+    from sweepyard.cli.progress import live
+    from sweepyard.errors import DataRejected
+
+    with live(as_json or suggest):
+        validation = api.validate(pipeline, target, suggest=suggest)
     if as_json:
         common.print_json({"passed": validation.passed, **validation.model_dump(mode="json")})
     elif suggest and validation.passed:

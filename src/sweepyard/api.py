@@ -39,13 +39,23 @@ def plan(pipeline: PipelineLike, target: str = "local", *, check: bool = False) 
     return make_plan(*_open(pipeline, target, offline=not check), check=check)
 
 
-def validate(pipeline: PipelineLike, target: str = "local") -> "Validation":
-    """Check the data. Failed checks raise nothing: look at `.passed` and `.explain()`."""
+def validate(
+    pipeline: PipelineLike, target: str = "local", *, suggest: bool = False
+) -> "Validation":
+    """Check the data. Failed checks raise nothing: look at `.passed` and `.explain()`.
+
+    With `suggest`, no suite is run, and each table's verdict holds a drafted one in `.suggested`.
+    """
     from sweepyard.data import gate
     from sweepyard.data.sources import resolve_sources
 
     loaded, opened = _open(pipeline, target)
-    return gate.validate(loaded, opened, resolve_sources(loaded, opened))
+    sources = resolve_sources(loaded, opened)
+    if suggest:
+        from sweepyard.data.suggest import draft
+
+        return draft(loaded, sources)
+    return gate.validate(loaded, opened, sources)
 
 
 def stage(pipeline: PipelineLike, target: str = "local") -> "Staged":
@@ -119,6 +129,36 @@ def list_models(
     from sweepyard.registry import manage
 
     return manage.list_models(find_target(target, **where), group)
+
+
+def approve(
+    group: str, version: int, target: str | None = None, **where: Unpack[Where]
+) -> "ModelVersion":
+    """Approve a pending or rejected version, and return it."""
+    from sweepyard.registry import manage
+
+    return manage.approve(find_target(target, **where), group, version)
+
+
+def rollback(group: str, target: str | None = None, **where: Unpack[Where]) -> "ModelVersion":
+    """Reject the champion and return it. The next highest Approved version takes over."""
+    from sweepyard.registry import manage
+
+    return manage.rollback(find_target(target, **where), group)
+
+
+def download(
+    group: str,
+    version: int | None = None,
+    target: str | None = None,
+    *,
+    output: "str | Path" = ".",
+    **where: Unpack[Where],
+) -> "Path":
+    """Save a version's archive, by default the champion's, in a folder or as a new .tar.gz file."""
+    from sweepyard.registry import manage
+
+    return manage.download(find_target(target, **where), group, version, output)[1]
 
 
 def _open(pipeline: PipelineLike, target: str, offline: bool = False) -> tuple[Pipeline, Target]:

@@ -16,13 +16,16 @@ from sweepyard.result import TrialResult
 API_PAGE = (Path(__file__).parents[2] / "docs/api.md").read_text("utf-8")
 FUNCTIONS = {
     "plan": "pipeline target check",
-    "validate": "pipeline target",
+    "validate": "pipeline target suggest",
     "stage": "pipeline target",
     "run": "pipeline target run_id",
     "list_runs": "target where",
     "load_run": "run_id target where",
     "read_logs": "run_id target trial where",
     "list_models": "group target where",
+    "approve": "group version target where",
+    "rollback": "group target where",
+    "download": "group version target output where",
 }
 ERRORS = {
     "SweepyardError": 1,
@@ -69,6 +72,7 @@ def test_commands():
 def test_the_api_page_names_all_of_it():
     names = [*sweepyard.__all__, *" ".join([RUN, TRIAL, COMMANDS, FLOWS, TASKS]).split()]
     assert [name for name in names if f"`{name}" not in API_PAGE] == []
+    assert [name for name in FUNCTIONS if f"| `{name}(" not in API_PAGE] == []
 
 
 def test_no_submodule_can_shadow_an_export():

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import sweepyard
 from support.commands import invoke
 from sweepyard.errors import ConfigError, SweepyardError
 from sweepyard.registry import manage
@@ -90,26 +91,38 @@ def test_a_newer_format_is_refused(team):
         team.models()
 
 
+def test_the_python_functions(team, tmp_path):
+    where = {"bucket": team.aws.bucket, "region": team.aws.region} if team.aws else {}
+    add(team.target, "a")
+    add(team.target, "b", "PendingManualApproval")
+    assert sweepyard.approve("p", 2, **where).approval == "Approved"
+    assert sweepyard.download("p", output=tmp_path, **where).read_bytes() == b"b"
+    assert sweepyard.rollback("p", **where).version == 2
+    assert [m.approval for m in sweepyard.list_models("p", **where)] == ["Approved", "Rejected"]
+    saved = sweepyard.download("p", 1, output=tmp_path / "old.tar.gz", **where)
+    assert (saved.name, saved.read_bytes()) == ("old.tar.gz", b"a")
+
+
 def test_the_commands(team, capsys, tmp_path):
-    def sweepyard(*arguments):
+    def command(*arguments):
         place = ["--bucket", team.aws.bucket, "--region", team.aws.region] if team.aws else []
         return invoke(capsys, *arguments, *place)
 
-    assert sweepyard("models", "p", "--json").json == []
-    assert sweepyard("approve", "../p", 1).status == 2
+    assert command("models", "p", "--json").json == []
+    assert command("approve", "../p", 1).status == 2
     add(team.target, "a", metric="[red]\x1b[2J", objective=1)
     add(team.target, "b", "PendingManualApproval")
-    assert "has no version 7" in sweepyard("approve", "p", 7).err
-    assert sweepyard("approve", "p", 2, "--json").json["champion"] == 2
-    assert "The champion is version 1." in sweepyard("rollback", "p").out
-    assert [m["approval"] for m in sweepyard("models", "p", "--json").json] == approvals(team)
-    listing = sweepyard("models", "p").out
+    assert "has no version 7" in command("approve", "p", 7).err
+    assert command("approve", "p", 2, "--json").json["champion"] == 2
+    assert "The champion is version 1." in command("rollback", "p").out
+    assert [m["approval"] for m in command("models", "p", "--json").json] == approvals(team)
+    listing = command("models", "p").out
     assert "Approved, champion" in listing
     assert "[red] 1" in listing
 
-    assert sweepyard("download", "p", "-o", tmp_path, "--json").json["version"] == 1
+    assert command("download", "p", "-o", tmp_path, "--json").json["version"] == 1
     assert (tmp_path / "p-1.tar.gz").read_bytes() == b"a"
-    assert sweepyard("download", "p", 2, "-o", tmp_path / "p-1.tar.gz").status == 2
+    assert command("download", "p", 2, "-o", tmp_path / "p-1.tar.gz").status == 2
     assert (tmp_path / "p-1.tar.gz").read_bytes() == b"a"
     team.target.store.delete("b.tar.gz")
-    assert "does not exist" in sweepyard("download", "p", 2, "-o", tmp_path).err
+    assert "does not exist" in command("download", "p", 2, "-o", tmp_path).err
