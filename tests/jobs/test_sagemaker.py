@@ -256,6 +256,37 @@ def test_late_lines_come_once_and_in_order_through_faults_and_clock_skew(rig, ah
     assert rig.until("run-15").state == "completed"
 
 
+@pytest.mark.parametrize("duration_s", [150, 900])
+def test_lines_held_up_for_minutes_are_read_without_rereading_the_log(rig, duration_s):
+    """Those from 100 s on arrive at 300 s: after the job's end, or just before newer ones."""
+    lines = [(second, f"at {second}") for second in range(5, duration_s, 10)]
+    rig = rig(Script(duration_s, lines))
+    name, follower, got = rig.start("a"), rig.backend.follow(PREFIX), []
+    for second in range(0, 1000, 10):
+        rig.aws.delays = Delays(log_s=300 - second if 100 <= second < 300 else 0)
+        rig.clock.sleep(10)
+        rig.backend.poll(PREFIX, rig.jobs)
+        got += [line.text for line in follower.read(rig.jobs)]
+    assert got == [text for _, text in lines]
+    assert rig.aws.logs.events(name)[0].served <= 8
+
+
+def test_a_line_that_arrives_between_two_pages_is_not_skipped(rig):
+    scripts = {
+        "run-a": Script(9, [(1, "a1"), (2, "a2"), (6, "a3")]),
+        "run-b": Script(9, [(3.5, "b1"), (4, "b2")]),
+    }
+    rig = rig(play=lambda request: scripts[request["TrainingJobName"]], log_page_events=2)
+    rig.start("a"), rig.start("b")
+    for seconds, log_s in ((1.5, 0), (1, 10), (5, 0)):  # a2 is late, and holds up a3
+        rig.aws.delays = Delays(log_s=log_s)
+        rig.clock.sleep(seconds)
+        rig.backend.poll(PREFIX, rig.jobs)
+    rig.aws.after_call(lambda call: call.service == "logs" and rig.clock.sleep(10))
+    got = [line.text for line in rig.backend.follow(PREFIX).read(rig.jobs)]
+    assert sorted(got) == ["a1", "a2", "a3", "b1", "b2"]
+
+
 def test_a_reader_that_breaks_off_goes_on_from_the_last_line_given(rig):
     rig = rig(Script(1, [(0, str(number)) for number in range(10)]), log_page_events=3)
     rig.until(rig.start("a"))

@@ -96,6 +96,24 @@ def test_a_dead_controller_costs_under_a_minute_and_the_next_keeps_the_results(p
     assert len(simulation.crew.attempts) == 6
 
 
+def test_a_kill_as_an_unused_workers_books_are_closed_leaves_the_run_resumable(pack):
+    simulation = pack(StandInCrew(brief), max_trials=1)
+    simulation.crash_after(jobs=1)  # before the worker has orders
+    simulation.aws.clock.sleep(3000)
+    entries = []
+
+    def closes_books(call):
+        if call.operation == "PutObject" and "journal" in call.params["Key"]:
+            entries.append(f"s3://{simulation.aws.bucket}/{call.params['Key']}")
+        return bool(entries) and b'"worked_s":4' in simulation.aws.objects.get(entries[-1])
+
+    with simulation.killed(closes_books) as fatal:
+        simulation.run()
+    assert fatal
+    simulation.aws.clock.sleep(LAPSE_S + 1)
+    assert_all_completed(simulation, simulation.run())
+
+
 @slow
 @pytest.mark.parametrize("after", [True, False])
 def test_a_kill_at_any_write_runs_each_trial_once(pack, after):

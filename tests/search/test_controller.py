@@ -59,6 +59,12 @@ def test_five_failures_first_end_the_sweep_and_its_other_jobs(simulate):
     simulation.assert_nothing_left()
 
 
+def test_quick_failures_do_not_end_a_sweep_whose_other_trial_is_learning(simulate):
+    good = Script(800, [(10, "loss=2"), (800, "loss=1")])
+    simulation = simulate(playing(good, *(broken() for _ in range(5))), sweep={"max_parallel": 6})
+    assert simulation.run().best.objective == 1
+
+
 def test_a_freed_slot_is_refilled_at_the_next_poll(simulate):
     long, short = Script(800, [(1, "loss=1")]), Script(10, [(1, "loss=1")])
     simulation = simulate(playing(long, short), sweep={"max_trials": 3, "max_parallel": 2})
@@ -171,6 +177,7 @@ def test_retries_come_to_an_end(simulate):
     assert len(simulation.aws.ledger.jobs()) == 3
 
 
+@pytest.mark.slow
 def test_credentials_renewed_during_a_sweep_are_picked_up(simulate, monkeypatch):
     simulation = simulate()
     aws = simulation.aws
@@ -199,9 +206,11 @@ def test_a_long_outage_ends_the_controller_and_leaves_its_jobs_adoptable(simulat
     assert [job.status for job in simulation.aws.ledger.jobs()] == ["Completed"] * 3
 
 
-def test_late_lines_decide_the_objective_and_count_once(simulate):
-    late = dataclasses.replace(AWS_DELAYS, log_s=25, log_jitter_s=20)
-    for trial in simulate({"delays": late}).run().trials:
+@pytest.mark.parametrize(("log_s", "epoch_s"), [(25, 30), (150, 30), (150, 1)])
+def test_late_lines_decide_the_objective_and_count_once(simulate, log_s, epoch_s):
+    late = dataclasses.replace(AWS_DELAYS, log_s=log_s, log_jitter_s=20)
+    standin = {"delays": late, "play": learning(epoch_s=epoch_s)}
+    for trial in simulate(standin, sweep={"max_trials": 4}).run().trials:
         assert trial.curve == [(e, loss_at(trial.params["x"], e)) for e in range(1, 11)]
 
 

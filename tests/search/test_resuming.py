@@ -6,10 +6,13 @@ from standin import Script
 from support.simulation import RUN, nth
 from sweepyard import steps
 from sweepyard.errors import ConfigError, RunBusy, RunStopped
+from sweepyard.jobs.sagemaker import SageMakerBackend
 from sweepyard.runs.hold import LAPSE_S
 from sweepyard.runs.observer import Observer, watching
 from sweepyard.runs.session import open_run
 from sweepyard.search.stopping import SILENT_S, reap, request_stop, stop_run
+
+slow = pytest.mark.slow
 
 
 class OnTick(Observer):
@@ -96,6 +99,52 @@ def test_an_interrupt_stops_jobs_and_pools_and_resuming_retries_those_trials(sim
     assert statuses(record) == ["completed"] * 6
     assert [len(trial.job_names) for trial in record.trials] == [2, 2, 2, 1, 1, 1]
     simulation.assert_books_balance(record)
+
+
+@pytest.mark.parametrize(("late_s", "patient"), [(5, True), pytest.param(0, False, marks=slow)])
+def test_a_job_whose_create_call_outlives_an_interrupt_is_stopped_and_retried(
+    simulate, monkeypatch, late_s, patient
+):
+    """It turns up while it is waited for, or just after it was given up for lost."""
+    simulation = simulate(sweep={"max_trials": 1})
+    aws, in_flight = simulation.aws, []
+
+    def cut_off(backend, request):
+        in_flight.append((aws.clock.now() + late_s, request))
+        raise KeyboardInterrupt
+
+    def arrive(backend, name):
+        given_up = simulation.record().jobs[name].state == "void"
+        if in_flight and aws.clock.now() >= in_flight[0][0] and (patient or given_up):
+            aws.client("sagemaker").create_training_job(**in_flight.pop()[1])
+        return describe(backend, name)
+
+    describe = SageMakerBackend.describe
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(SageMakerBackend, "submit", cut_off)
+        patch.setattr(SageMakerBackend, "describe", arrive)
+        simulation.run()
+    assert [job.status for job in aws.ledger.jobs()] == ["Stopped"]
+    record = simulation.run()
+    assert (statuses(record), len(record.best.job_names)) == (["completed"], 2)
+    simulation.assert_books_balance(record)
+
+
+def test_stop_does_not_wait_for_a_dead_controllers_hold_to_lapse(simulate):
+    simulation = simulate()
+    simulation.crash_after(jobs=3)
+    asked_at = simulation.aws.clock.now()
+    assert stop_run(simulation.target(), RUN).status == "stopped"
+    assert all(job.ended - asked_at < 60 for job in simulation.aws.ledger.jobs())
+
+
+def test_stop_repeats_no_call_that_the_controller_has_taken_on(simulate):
+    simulation = simulate({"play": lambda request: Script(800), "rates": {}})
+    killed = simulation.killed(nth(3, lambda call: call.operation == "StopTrainingJob"))
+    with killed, watching(OnTick(40, interrupt)):
+        simulation.run()
+    assert stop_run(simulation.target(), RUN).status == "stopped"
+    assert len(simulation.aws.ledger.calls("StopTrainingJob")) == 3
 
 
 def test_a_live_controller_obeys_a_request_to_stop(simulate):

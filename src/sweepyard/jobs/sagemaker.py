@@ -56,6 +56,8 @@ class SageMakerBackend:
         self._timing = Timing(aws.clock)
         self._listings: dict[str, _Listing] = {}
         self._unreleased: set[str] = set()
+        #: Jobs that ended by themselves, whose last lines decide something.
+        self._finished: set[str] = set()
         self._busy_at = self._woke_at = aws.clock.now()
 
     @property
@@ -105,6 +107,8 @@ class SageMakerBackend:
         status = job_status(job)
         if status.ended_at:
             self._timing.saw_job(status.ended_at - job["CreationTime"].timestamp())
+            if status.cause not in ("requested", "capacity"):
+                self._finished.add(name)
         return status
 
     def stop(self, name: str) -> None:
@@ -131,7 +135,7 @@ class SageMakerBackend:
             self._unreleased.discard(name)
 
     def follow(self, prefix: str) -> LogFollower:
-        return CloudWatchFollower(self._aws, prefix, self._timing)
+        return CloudWatchFollower(self._aws, prefix, self._timing, self._finished.__contains__)
 
     def logs(self, name: str) -> Iterator[LogLine]:
         return whole_log(self._aws, name)

@@ -77,12 +77,17 @@ class SweepAgenda:
         if any(trial.status in ("completed", "pruned") for trial in self.trials):
             return
         failed = [trial for trial in self.trials if trial.status == "failed"]
-        if len(failed) >= FAILURES_TO_GIVE_UP:
-            raise RunFailed(
-                f"The first {FAILURES_TO_GIVE_UP} trials to end all failed, so the sweep was "
-                f"stopped. Mend the cause and start a new run.\n"
-                f"Trial {failed[0].number}: {failed[0].reason}"
-            )
+        if len(failed) < FAILURES_TO_GIVE_UP:
+            return
+        # Bad parameters fail at once, while good ones are still training.
+        furthest = max(len(trial.curve) for trial in failed)
+        if any(t.status == "running" and len(t.curve) > furthest for t in self.trials):
+            return
+        raise RunFailed(
+            f"The first {FAILURES_TO_GIVE_UP} trials to end all failed, so the sweep was "
+            f"stopped. Mend the cause and start a new run.\n"
+            f"Trial {failed[0].number}: {failed[0].reason}"
+        )
 
 
 class FixedAgenda:

@@ -19,6 +19,8 @@ Room = Literal["yes", "wait", "no_money"]
 QUOTA_RETRY_S = 30
 #: A submitted job that listings leave out for this long is asked for by name.
 UNLISTED_S = 60
+#: A create call that was cut off, as by Ctrl-C, may still take effect this much later.
+IN_FLIGHT_S = 10
 _OVERRUN = "AWS billed past the reserved time"
 
 
@@ -47,6 +49,7 @@ class Fleet:
         #: A poll this soon after the last does nothing, for callers that turn faster.
         self.poll_gap_s = 0.0
         self._told: set[tuple[str, str]] = set()
+        self._missed_at: dict[str, float] = {}
 
     @property
     def free_usd(self) -> float | None:
@@ -111,6 +114,7 @@ class Fleet:
             noted_at=earlier.noted_at if earlier else self._clock.now(),
             worker_slots=worker_slots,
         )
+        self._missed_at.pop(job.name, None)
         self._run.save(job, *trials)
         try:
             self._backend.submit(request)
@@ -138,7 +142,11 @@ class Fleet:
                 status = statuses.get(job.name)
                 if status is None and job.state != "noted" and now - job.noted_at < UNLISTED_S:
                     continue
-                if self._apply(job, status or self._backend.describe(job.name)):
+                status = status or self._backend.describe(job.name)
+                unseen = status is None and job.state == "noted"
+                if unseen and now < self._missed_at.setdefault(job.name, now) + IN_FLIGHT_S:
+                    continue
+                if self._apply(job, status):
                     changed.append(job)
         finally:
             self._run.save(*changed)

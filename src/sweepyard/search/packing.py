@@ -122,7 +122,8 @@ class Packed:
             if post.job.state == "void" and post.trials:
                 # Should its request arrive after all, the worker must find nothing to do.
                 Post(self._run, post.name).publish(1)
-            for number, trial in list(post.trials.items()):
+            given = dict(post.trials)
+            for number, trial in given.items():
                 if found := verdict(self._run, post, number):
                     yield trial, self._finish(post, trial, *found)
                 elif self._sweep.trials_per_instance == "auto" and number in post.progress:
@@ -131,6 +132,8 @@ class Packed:
             if post.job.state == "void":
                 del self._posts[post.name]
             elif post.drained:
+                # First, since a later controller follows no trial in a worker with closed books.
+                self._run.save(*given.values())
                 self._close_books(post)
 
     def wait(self) -> None:

@@ -10,6 +10,9 @@ from sweepyard.runs.context import HeldRun
 from sweepyard.runs.record import Job, Trial
 from sweepyard.search.fleet import Fleet, Room
 
+#: A completed job whose log is still empty is waited for this many times as long as another.
+EMPTY_LOG_WAITS = 5
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -72,6 +75,7 @@ class JobPerTrial:
         self._follower = run.target.backend.follow(run.record.job_prefix)
         self._trials: dict[str, Trial] = {}  # by job name
         self._seen_ended_at: dict[str, float] = {}
+        self._heard_from: set[str] = set()
         self._fully_read: list[str] = []
 
     @property
@@ -82,10 +86,13 @@ class JobPerTrial:
         return self._fleet.room(spec.training)
 
     def start(self, trial: Trial, spec: JobSpec) -> None:
-        slot = self._run.paths.slot(
-            self._run.record.job_prefix, trial.key, len(trial.job_names) + 1
-        )
-        trial.job_names.append(slot.name)
+        record = self._run.record
+        while True:
+            slot = self._run.paths.slot(record.job_prefix, trial.key, len(trial.job_names) + 1)
+            trial.job_names.append(slot.name)
+            # An attempt that was given up for lost may have turned up, and been stopped.
+            if slot.name not in record.jobs or record.jobs[slot.name].state == "void":
+                break
         try:
             self._fleet.launch(spec, slot, trial.role, trial, fallback=trial.fallback)
         finally:
@@ -106,11 +113,12 @@ class JobPerTrial:
     def lines(self) -> Iterator[tuple[str, LogLine]]:
         now = self._run.target.clock.now()
         jobs = self._jobs()
-        done = [job.name for job in jobs if self._log_is_complete(job, now)]
         created = {job.name: job.noted_at for job in jobs if job.state not in ("noted", "void")}
         for line in self._follower.read(created):
+            self._heard_from.add(line.job)
             yield self._trials[line.job].key, line
-        self._fully_read = done
+        # Only now, since this read may have shown that lines are later than was thought.
+        self._fully_read = [job.name for job in jobs if self._log_is_complete(job, now)]
 
     def ended(self) -> Iterator[tuple[Trial, Outcome]]:
         jobs = self._run.record.jobs
@@ -118,6 +126,7 @@ class JobPerTrial:
             job = jobs[self._fully_read.pop(0)]
             trial = self._trials.pop(job.name)
             self._seen_ended_at.pop(job.name, None)
+            self._heard_from.discard(job.name)
             if job.state == "void":
                 trial.job_names.pop()
             trial.started_at = trial.started_at or job.started_at
@@ -140,7 +149,10 @@ class JobPerTrial:
             return True  # nothing is decided by its last lines
         # By our own clock too, in case the service's is ahead of it.
         seen_at = self._seen_ended_at.setdefault(job.name, now)
-        return now >= min(seen_at, job.ended_at or seen_at) + self._run.target.backend.log_lag_s
+        lag_s = self._run.target.backend.log_lag_s
+        if job.state == "completed" and job.name not in self._heard_from:
+            lag_s *= EMPTY_LOG_WAITS
+        return now >= min(seen_at, job.ended_at or seen_at) + lag_s
 
     def _outcome(self, job: Job) -> Outcome:
         state: Literal["completed", "failed", "stopped", "void"] = "failed"

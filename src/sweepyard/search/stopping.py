@@ -17,6 +17,8 @@ REQUESTED = "The run was stopped on request."
 SILENT_S = 1800
 #: How long a live controller that has no job, because it is busy with the data, is waited for.
 IDLE_WAIT_S = 30
+#: A live controller has marked every job as stopping by now.
+ANSWER_S = 15
 #: Enough for a dead controller's hold to lapse, or for a live one to see its jobs end.
 WAIT_S = 2 * LAPSE_S
 
@@ -50,9 +52,10 @@ def stop_run(target: Target, run_id: str, reason: str = REQUESTED) -> RunRecord:
             return _take_over_and_stop(target, run_id, reason)
         except RunBusy:
             pass
-        if not told:  # its holder may be dead on another machine, so do not wait for it
+        # Its holder may be dead on another machine. A live one needs all of AWS's stop rate.
+        if not told and target.clock.now() - began >= ANSWER_S:
             for job in record.jobs.values():
-                if job.live:
+                if job.live and not job.stop_requested:
                     target.backend.stop(job.name)
             told = True
         target.backend.wait()

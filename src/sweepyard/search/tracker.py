@@ -50,8 +50,8 @@ class Tracker:
         try:
             for trial, outcome in self._placer.ended():
                 _, log = self.active.pop(trial.key)
-                judged.append(trial)
                 judge(self._run, trial, outcome, log, self._objective_of(trial), self._warn_later)
+                judged.append(trial)
                 on_end(trial)
                 if trial.status != "running":
                     announce_end(trial)
