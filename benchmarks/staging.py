@@ -7,6 +7,7 @@ runs the server on loopback. Exits 1 if a target is missed.
 """
 
 import argparse
+import io
 import json
 import os
 import random
@@ -105,8 +106,9 @@ def _wait_until_writable(client: Any, server: subprocess.Popen[bytes], log: Path
         try:
             if not client.list_buckets()["Buckets"]:
                 client.create_bucket(Bucket=BUCKET)
-            # The first write makes volumes, which no tool should be charged for.
+            # The first writes make volumes, which no tool should be charged for.
             client.put_object(Bucket=BUCKET, Key="warm", Body=bytes(100_000))
+            client.upload_fileobj(io.BytesIO(os.urandom(100_000_000)), BUCKET, "warm-parts")
             return
         except (BotoCoreError, ClientError):
             time.sleep(0.5)

@@ -18,7 +18,7 @@ from sweepyard.errors import AwsError
 from sweepyard.store import Entry, S3Store
 
 #: A larger file goes in parts of this size, or in `MAX_PARTS` larger ones.
-PART_BYTES = 16 << 20
+PART_BYTES = 8 << 20
 MAX_PARTS = 10_000
 #: CopyObject ends at 5 GB, and copying in parts is faster well before that.
 WHOLE_COPY_BYTES = 1 << 30
