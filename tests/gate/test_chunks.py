@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from support.gate import between, expect
-from sweepyard.data import engine, readers, scan
+from sweepyard.data import chunked, engine, readers, scan
 from sweepyard.data.chunked import run_suite
 from sweepyard.spec.data import Expectation
 
@@ -125,6 +125,7 @@ def test_chunks_give_the_whole_tables_answer(project, monkeypatch, seed):
 def test_each_check_is_given_only_the_rows_and_columns_that_it_needs(project, monkeypatch):
     monkeypatch.setattr(readers, "PIECE_BYTES", 1)
     monkeypatch.setattr(scan, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(chunked, "_CHECKS_AT_ONCE", 1)
     shapes, run = set(), engine.run
 
     def watched(frame, *arguments):
@@ -134,9 +135,10 @@ def test_each_check_is_given_only_the_rows_and_columns_that_it_needs(project, mo
     monkeypatch.setattr(engine, "run", watched)
     suite = [
         between("a", 0, 99),
+        between("e", 0, 99),
         expect("column_median_to_be_between", column="b", min_value=0),
         expect("column_values_to_be_unique", column="c"),
     ]
-    text = "a,b,c,d\n" + "".join(f"{i},{i},{i},{i}\n" for i in range(40))
+    text = "a,b,c,d,e\n" + "".join(f"{i},{i},{i},{i},{i}\n" for i in range(40))
     assert project.channel(text, expectations=suite).validate().passed
-    assert shapes == {(("a",), False), (("b",), True), (("c",), False)}
+    assert shapes == {(("a",), False), (("b",), True), (("c",), False), (("e",), False)}

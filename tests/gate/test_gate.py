@@ -4,10 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
+import sweepyard
 from support.commands import invoke
 from support.gate import between, expect
 from sweepyard.data import scan, suites
@@ -24,11 +27,16 @@ def test_a_rejection_names_file_column_count_rows_and_data_docs(project):
     text = validation.explain()
     assert not validation.passed
     assert "column 'pH'" in text
-    assert "2 of 43 rows" in text
+    assert "failed in b.csv: 2 of 43 rows" in text
     assert "b.csv line 4: pH=9.5, id=51" in text
     assert "b.csv line 5: pH=-1" in text
     assert validation.data_docs in text
     assert "b.csv line 4: 9.5" in Path(validation.data_docs).read_text()
+
+
+def test_files_beyond_the_examples_are_not_cleared(project):
+    project.channel({"a.csv": GOOD, "b.csv": GOOD}, expectations=[between("pH", 0, 1)])
+    assert "failed in a.csv and maybe others: 80 of 80" in project.validate().explain()
 
 
 def test_data_docs_load_nothing_and_keep_data_as_text(project):
@@ -68,6 +76,12 @@ def test_data_docs_load_nothing_and_keep_data_as_text(project):
         ),
         (GOOD, expect("column_mean_to_be_between", column="id", max_value=3), "found 19.5"),
         (GOOD, expect("column_values_to_be_unique", column="kind"), "40 of 40 rows"),
+        (GOOD, expect("column_values_to_not_be_in_set", column="id", value_set=["3"]), "id=3"),
+        (
+            GOOD,
+            expect("column_distinct_values_to_contain_set", column="kind", value_set=["p"]),
+            'absent: ["p"]',
+        ),
         (GOOD, between("pH", 2, 5, row_condition="nothing > 1"), "nothing"),
         (GOOD, expect("table_columns_to_match_set", column_set=["id", "pH"]), "kind"),
         ("d\n2024-01-05\n2025-03-01\n", between("d", "2024-01-01", "2024-12-31"), "line 3"),
@@ -89,6 +103,40 @@ def test_text_and_dates_pass_where_gx_and_pandas_disagree(project):
     ]
     validation = project.channel("s,d\na,2024-01-05\nb,\n", expectations=suite).validate()
     assert validation.explain() == ""
+
+
+def test_codes_made_of_digits_are_checked_as_they_are_written(project):
+    suite = [
+        expect("column_values_to_match_regex", column="zip", regex=r"^\d{5}$"),
+        expect("column_value_lengths_to_equal", column="zip", value=5),
+        expect("column_values_to_be_in_set", column="zip", value_set=["01234", "99999"]),
+        expect("column_values_to_match_strftime_format", column="day", strftime_format="%Y%m%d"),
+        between("zip", 1000, 99999),
+    ]
+    text = "zip,day\n01234,20240131\n,20240201\n99999,\n"
+    assert project.channel(text, expectations=suite).validate().explain() == ""
+    bad = project.channel(text + "1234,20241331\n", expectations=suite).validate()
+    assert [check.passed for check in bad.channels["train"].checks] == [0, 0, 1, 0, 1]
+
+
+def test_narrow_floats_pass_the_bounds_that_their_csv_would(project):
+    suite = [
+        between("single", 0.05, 0.1),
+        expect("column_values_to_be_in_set", column="single", value_set=[0.1]),
+    ]
+    project.channel({}, expectations=suite)
+    table = {"single": pa.array([0.1], pa.float32()), "half": pa.array([2]).cast(pa.float16())}
+    pq.write_table(pa.table(table), project.folder / "train/a.parquet")
+    assert project.validate().explain() == ""
+    drafted = sweepyard.validate(project.pipeline, suggest=True).channels["train"].suggested
+    assert drafted[-1]["kwargs"] == {"column": "half", "min_value": 1.5, "max_value": 2.5}
+
+
+def test_a_column_that_is_numbers_in_one_file_and_text_in_another_is_pointed_out(project):
+    (warning,) = (
+        project.channel({"a.csv": "y\n0\n1\n", "b.csv": "y\nno\nyes\n"}).validate().warnings
+    )
+    assert "'y' holds numbers in a.csv and text in b.csv" in warning
 
 
 def test_files_with_different_columns_are_rejected_unless_they_are_no_table(project):
@@ -125,6 +173,8 @@ def test_lesser_faults_warn(project):
         ([expect("column_values_to_be_between", column="a", minvalue=1)], "mean min_value"),
         ([expect("column_values_to_be_unique")], "needs column"),
         ([expect("column_mean_to_be_between", column="a")], "has no bound"),
+        ([expect("column_values_to_be_in_type_list", column="a")], "needs type_list"),
+        ([expect("column_kl_divergence_to_be_less_than", column="a")], "needs partition_object"),
         ([between("a", 5, 2)], "swap them"),
         ([expect("column_values_to_match_like_pattern", column="a")], "cannot run"),
         ("absent.json", "cannot read"),
@@ -212,6 +262,15 @@ def test_pipe_warns_of_later_headers(project):
     assert project.channel(files).validate().warnings == []
     (warning,) = project.channel(files, input_mode="Pipe").validate().warnings
     assert "headers of later files (b.csv)" in warning
+    project.sections["training"] |= {"instance_count": 2, "distribution": "custom"}
+    assert project.channel(files, input_mode="Pipe", sharded=True).validate().warnings == []
+
+
+def test_pipe_warns_of_a_last_line_that_runs_into_the_next_file(project):
+    files = {"a.jsonl": '{"x": 1}\n', "b.jsonl": '{"x": 2}'}
+    assert project.channel(files, input_mode="Pipe").validate().warnings == []
+    (warning,) = project.channel(files, input_mode="Pipe", shuffle_seed=1).validate().warnings
+    assert "last line of b.jsonl runs into" in warning
 
 
 def test_only_what_changed_is_checked_again(project, monkeypatch):

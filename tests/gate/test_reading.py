@@ -1,5 +1,6 @@
 """A table gives the same rows however it was saved, or a message with the cause and the setting."""
 
+import bz2
 import gzip
 import io
 import json
@@ -75,6 +76,7 @@ FORMS = {
     "jsonl, key left out": ({"a.jsonl": JSONL.replace(', "pH": null', "")}, {}, None),
     "jsonl, zipped utf-16": ({"a.jsonl.gz": gzip.compress(JSONL.encode("utf-16"))}, {}, None),
     "parquet": ({"a.parquet": parquet(ROWS)}, {}, None),
+    "parquet, as pandas' manual names it": ({"a.parquet.gzip": parquet(ROWS)}, {}, None),
     "parquet, mark": (
         {"a.parquet": parquet([row | {"pH": row["pH"] or -9.0} for row in ROWS])},
         {"missing_values": [-9]},
@@ -114,6 +116,8 @@ REFUSED = {
     "mixed encodings": (CLEAN.encode() + "4,Köln,1\n".encode("cp1252"), "line 5 is not utf-8"),
     "workbook": (b"PK\x03\x04\x14\x00", "Save a workbook as CSV"),
     "cut gzip": ({"a.csv.gz": gzip.compress(CLEAN.encode())[:-9]}, "gzip data is damaged"),
+    "bzip2": ({"a.csv.bz2": bz2.compress(CLEAN.encode())}, "only gzip"),
+    "one column or two": ("pH\n3,5\n4\n2,25\n", "Set `decimal`"),
     "cut parquet": ({"a.parquet": parquet(ROWS)[:-9]}, "not a sound Parquet"),
     "bad json": ({"a.jsonl": JSONL + '{"id": \n'}, "line 4 is not one JSON object"),
     "json array": ({"a.jsonl": json.dumps(ROWS)}, "line 1 is not one JSON object"),
@@ -162,6 +166,12 @@ def test_a_table_without_header_or_suite_keeps_its_first_row(project):
     validation = project.channel({"a.csv": "1,2.5\n0,3\n", "b.csv": "1,7\n"}).validate()
     assert validation.passed
     assert validation.channels["train"].rows == 3
+    assert "if there is one, set `header_line`" in validation.warnings[0]
+
+
+def test_a_suite_that_names_columns_by_position_makes_no_row_a_header(project):
+    validation = project.channel("1,9\n0,3\n", expectations=[between("1", 0, 5)]).validate()
+    assert "a.csv line 1: 1=9" in validation.explain()
 
 
 def test_a_late_value_decides_type_and_encoding(project, monkeypatch):

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from support.gate import between
 from support.staging import write
 from sweepyard.data import checks
 from sweepyard.data.sources import resolve_sources
@@ -80,6 +81,13 @@ def test_a_first_row_is_not_repeated_where_there_is_no_header(local, channel):
     shares = [from_csv(part.decode()) for part in parts_of(local, 2, **channel).values()]
     assert_dealt(shares, rows)
     assert all({label for label, _ in share} == {"0", "1"} for share in shares)
+
+
+def test_a_header_that_only_the_suite_reveals_is_in_every_part(local):
+    write(local.folder, {"data/t.csv": "country,2019\nDE,1\nFR,3\n"})
+    assert sorted(parts_of(local, 2).values())[0] == b"DE,1\n"
+    parts = parts_of(local, 2, expectations=[between("2019", 0, 9)])
+    assert sorted(parts.values()) == [b"country,2019\nDE,1\n", b"country,2019\nFR,3\n"]
 
 
 def test_titles_blank_rows_and_stray_quotes(local):
@@ -184,6 +192,10 @@ def test_what_cannot_be_sharded_is_refused(local, files, channel, message):
         ({"t.csv": "x\n1\n2\n"}, "notes", "splits the rows into 2 even parts"),
         ({"a.tar": "1", "b.tar": "222"}, "warnings", "3.0 times the data"),
         ({"a.tar": "1"}, "errors", "could get nothing"),
+        ({"t.csv": "x\n1\n", "notes.txt": "Note"}, "warnings", "may not get t.csv"),
+        ({"y=1/t.csv": "x\n1\n2\n"}, "errors", "folders such as y=1/"),
+        ({"y=1/t.csv": "x\n1\n", "y=2/t.csv": "x\n1\n2\n3\n"}, "warnings", "2.0 times"),
+        ({"a.parquet": "damaged", "b.parquet": "damaged"}, "notes", "2 even parts"),
     ],
 )
 def test_the_plan_says_so(local, files, kind, said):

@@ -10,7 +10,7 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import date, datetime
 from typing import Any, Literal, NamedTuple
@@ -36,11 +36,15 @@ _ROW_BY_ROW = re.compile(
     r"|multicolumn_(sum_to_equal|values_to_be_equal)"
     r"|select_column_values_to_be_unique_within_record)"
 )
+_SPELLING = re.compile(r"_match_(regex|strftime)|_lengths_|_dateutil_")
 _UNIQUE = ("expect_column_values_to_be_unique", "expect_compound_columns_to_be_unique")
 _RANKS = ("expect_column_median_to_be_between", "expect_column_quantile_values_to_be_between")
 _SCHEMA = re.compile(r"expect_(table_column_count_|table_columns_|column_to_exist)")
 _TEXT_TYPES = {"str", "string", "object", "object_", "O"}
 _MAX_PARTS = 256
+#: GX copies a whole frame for each check, so a wide chunk is shown to it a few checks at a time.
+_CHECKS_AT_ONCE = 16
+RANGE = re.compile(r"expect_column_(values|min|max)_to_be_between")
 
 
 class _Pass(NamedTuple):
@@ -51,6 +55,7 @@ class _Pass(NamedTuple):
     keys: tuple[str, ...] = ()  # what parts are split by
     dates: tuple[str, ...] = ()  # columns to read as points in time
     dense: bool = False  # leave out missing values, which GX would do with several copies
+    as_text: bool = False  # numbers as they are written, such as the postal code 01234
 
 
 def run_suite(table: Table, suite: Mapping[int, Expectation]) -> dict[int, Outcome]:
@@ -61,11 +66,17 @@ def run_suite(table: Table, suite: Mapping[int, Expectation]) -> dict[int, Outco
     outcomes = {}
     for reading, group in passes.items():
         configurations = {number: engine.configure(each) for number, each in group.items()}
-        needed = {name for each in group.values() for name in _needs(each, table)}
+        needs = {number: _needs(each, table) for number, each in group.items()}
+        numbers = list(group)
         parts: dict[int, list[Outcome]] = defaultdict(list)
-        for frame in _frames(table, reading, [name for name in table.columns if name in needed]):
-            for number, outcome in _validate(frame, configurations, reading).items():
-                parts[number].append(outcome)
+        for frame in _frames(table, reading, _in_order(table, needs.values())):
+            for at in range(0, len(numbers), _CHECKS_AT_ONCE):
+                few = {n: configurations[n] for n in numbers[at : at + _CHECKS_AT_ONCE]}
+                narrow = reading.how == "chunks"
+                shown = frame[_in_order(table, (needs[n] for n in few))] if narrow else frame
+                for number, outcome in _validate(shown, few, reading).items():
+                    parts[number].append(outcome)
+                del shown
             del frame
             if table.rows > scan.CHUNK_ROWS:
                 _free_memory()
@@ -74,8 +85,13 @@ def run_suite(table: Table, suite: Mapping[int, Expectation]) -> dict[int, Outco
     return outcomes
 
 
+def _in_order(table: Table, needs: Iterable[set[str]]) -> list[str]:
+    needed = set[str]().union(*needs)
+    return [name for name in table.columns if name in needed]
+
+
 def _adapted(expectation: Expectation, table: Table) -> Expectation:
-    """Where GX and pandas 3 disagree about text and time, say it in a way that both take."""
+    """Where GX and pandas 3 disagree about text, time or numbers, say it so that both agree."""
     kind, kwargs = expectation.type, dict(expectation.kwargs)
     columns = columns_of(expectation)
     if kind.endswith(("_of_type", "_in_type_list")) and table.is_text(columns[0]):
@@ -86,7 +102,24 @@ def _adapted(expectation: Expectation, table: Table) -> Expectation:
         for key in ("min_value", "max_value"):
             if (moment := _moment(kwargs.get(key))) is not None:
                 kwargs[key] = moment
+    if len(columns) == 1 and table.is_number(columns[0]):
+        held = table.types[columns[0]]
+        if isinstance(kwargs.get("value_set"), list):
+            kwargs["value_set"] = [_as_held(value, held) for value in kwargs["value_set"]]
+        if RANGE.match(kind):
+            kwargs |= {
+                k: _as_held(kwargs[k], held) for k in ("min_value", "max_value") if k in kwargs
+            }
     return expectation.model_copy(update={"type": kind, "kwargs": kwargs})
+
+
+def _as_held(value: Any, kind: Any) -> Any:
+    """A suite's value as a column of numbers would hold it: "007" is 7, and 0.1 may be 32 bits."""
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d+(\.\d+)?", value):
+        value = float(value) if "." in value else int(value)
+    if isinstance(value, float) and pa.types.is_float32(kind):
+        return pa.scalar(value, kind).as_py()
+    return value
 
 
 def _moment(bound: Any) -> datetime | None:
@@ -109,7 +142,8 @@ def _pass_for(expectation: Expectation, table: Table) -> _Pass:
     # A condition such as `a > a.mean()` looks beyond its row.
     by_row = not re.search(r"\.\w+\(|\bin\s+[\w`]", _condition(expectation))
     if by_row and _ROW_BY_ROW.fullmatch(kind):
-        return _Pass("chunks", dates=dates)
+        spelt = _SPELLING.search(kind) and table.is_number(own[0]) and not _condition(expectation)
+        return _Pass("chunks", dates=dates, as_text=bool(spelt))
     needs = tuple(sorted(_needs(expectation, table)))
     if by_row and kind in _UNIQUE and table.rows > scan.CHUNK_ROWS:
         return _Pass("parts", needs, keys=own)
@@ -125,7 +159,8 @@ def _condition(expectation: Expectation) -> str:
 
 def _needs(expectation: Expectation, table: Table) -> set[str]:
     condition = _condition(expectation)
-    named = {c for c in table.columns if re.search(rf"(?<!\w){re.escape(c)}(?!\w)", condition)}
+    found = (name for name in table.columns if name in condition)
+    named = {name for name in found if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", condition)}
     own = columns_of(expectation)
     if not own and not expectation.type.startswith("expect_table_row_count"):
         return set(table.columns)  # a custom expectation, which may look anywhere
@@ -142,7 +177,7 @@ def _frames(table: Table, reading: _Pass, columns: list[str]) -> Iterator[Any]:
         chunks = (c.drop_null() if reading.dense else c for _, c in table.chunks(columns))
         yield _frame(pa.concat_tables(chunks), table, 0)
     elif reading.how == "chunks":
-        for start, chunk in table.chunks(columns):
+        for start, chunk in table.chunks(columns, reading.as_text):
             yield _frame(chunk, table, start)
     else:
         yield from _parts(table, columns, reading.keys)

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from sweepyard.data import suites
 from sweepyard.data.files import Source, some
+from sweepyard.data.shard import needs_split
 from sweepyard.data.sources import Sources
 from sweepyard.data.tables import is_note, table_kinds
 from sweepyard.data.verdict import ChannelVerdict, Validation
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from sweepyard.data.scan import Table
 
 #: Part of every key. Raise it when the gate would judge the same data differently.
-FORMAT = 1
+FORMAT = 2
 _JUDGING = ("val", "test", "eval", "dev", "hold", "held")
 
 
@@ -37,6 +38,7 @@ class _Result(BaseModel):
     verdict: ChannelVerdict
     warnings: list[str] = []
     later_headers: list[str] = []  # the files after the first that have a header
+    unended: list[str] = []  # the files whose last line has no end
 
 
 class _Overlap(BaseModel):
@@ -118,7 +120,7 @@ def validate(pipeline: Pipeline, target: Target, sources: Sources) -> Validation
         for subject in subjects:
             result = _result(subject, target.store)
             validation.channels[subject.name] = result.verdict
-            warnings = result.warnings + _pipe_warnings(subject, result)
+            warnings = result.warnings + _pipe_warnings(subject, result, pipeline)
             validation.warnings += [f"{subject.name}: {warning}" for warning in warnings]
         for seen, judged in pairs if validation.passed else ():
             rows = validation.channels[judged.name].rows
@@ -192,21 +194,40 @@ def _check_table(subject: Subject, store: Store, key: str) -> _Result:
         verdict.data_docs = store.uri(f"{key}data_docs.html")
     verdict.failures, verdict.passed = found.errors, not found.errors
     headed = [file.name for file in table.files if file.layout.has_header]
-    return _Result(verdict=verdict, warnings=found.warnings, later_headers=headed[1:7])
+    unended = [file.name for file in table.files if "unended" in file.quirks]
+    return _Result(
+        verdict=verdict, warnings=found.warnings, later_headers=headed[1:7], unended=unended[:6]
+    )
 
 
 def _judged_none(result: dict[str, Any]) -> bool:
     return bool(result.get("element_count", 1) == (result.get("missing_count") or 0))
 
 
-def _pipe_warnings(subject: Subject, result: _Result) -> list[str]:
-    if subject.source.channel.input_mode != "Pipe" or not result.later_headers:
+def _pipe_warnings(subject: Subject, result: _Result, pipeline: Pipeline) -> list[str]:
+    source, channel = subject.source, subject.source.channel
+    hosts = pipeline.training.instance_count if channel.sharded else 1
+    if channel.input_mode != "Pipe" or not result.verdict.passed:
         return []
-    names = ", ".join(result.later_headers[:5]) + ", ..." * (len(result.later_headers) > 5)
-    return [
-        f"Pipe mode joins the files into one stream, so the headers of later files ({names}) "
-        "arrive as rows of data. Skip them in the script, or remove the headers and set `columns`."
-    ]
+    if len(source.files) <= hosts or needs_split(source, hosts):
+        return []  # each host gets one file
+
+    def few(names: list[str]) -> str:
+        return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+
+    warnings = []
+    if result.later_headers:
+        warnings.append(
+            f"the headers of later files ({few(result.later_headers)}) arrive as rows of data. "
+            "Skip them in the script, or remove the headers and set `columns`."
+        )
+    last = None if channel.shuffle_seed is not None else source.files[-1].name
+    if unended := [name for name in result.unended if name != last]:
+        warnings.append(
+            f"the last line of {few(unended)} runs into the next file's first. "
+            "End each file with a line break."
+        )
+    return [f"Pipe mode joins the files into one stream, so {text}" for text in warnings]
 
 
 def _overlap_warnings(seen: Subject, judged: Subject, rows: int | None, store: Store) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from sweepyard.data.chunked import run_suite
+from sweepyard.data.chunked import RANGE, run_suite
 from sweepyard.data.columns import looks_like_number
 from sweepyard.data.engine import Outcome, configure
 from sweepyard.data.files import some
@@ -21,7 +21,6 @@ from sweepyard.spec.data import Expectation
 SHOWN_ROWS = 3
 _MINDS_NULLS = re.compile(r"_null|_to_exist")
 _ARITHMETIC = re.compile(r"_(mean|median|stdev|sum|quantile|z_scores|outliers)(_|$)")
-_RANGE = re.compile(r"expect_column_(values|min|max)_to_be_between")
 
 
 class Judged(NamedTuple):
@@ -84,7 +83,7 @@ def _cannot_pass(expectation: Expectation, table: Table) -> Outcome | None:
 def _not_numbers(expectation: Expectation, column: str, table: Table) -> Outcome | None:
     """For a check on numbers, the values that make the column text."""
     kind, kwargs = expectation.type, expectation.kwargs
-    bounds = [kwargs.get("min_value"), kwargs.get("max_value")] if _RANGE.match(kind) else []
+    bounds = [kwargs.get("min_value"), kwargs.get("max_value")] if RANGE.match(kind) else []
     needs = bool(_ARITHMETIC.search(kind)) or any(map(_is_number, bounds))
     members = list(kwargs.get("value_set") or ())
     numeric_type = re.match("int|float", str(kwargs.get("type_")))
@@ -103,7 +102,7 @@ def _not_numbers(expectation: Expectation, column: str, table: Table) -> Outcome
     if words:
         return Outcome(
             False,
-            {"partial_unexpected_index_list": examples},
+            {"partial_unexpected_index_list": examples, "unexpected_count": words},
             f"{words:,} of the {table.filled[column]:,} values of {column!r} "
             f"{'is not a number' if words == 1 else 'are not numbers'}. Correct such values, or "
             "list marks that stand for a missing value in `missing_values`",
@@ -139,17 +138,28 @@ def _explain(expectation: Expectation, outcome: Outcome, table: Table) -> str:
         what = "it is not as expected" if observed is None else f"found {_shown(observed, 200)}"
         if mismatch := (result.get("details") or {}).get("mismatched"):
             what += f"; differences: {_shown(mismatch, 300)}"
-    indexes = (result.get("partial_unexpected_index_list") or [])[:SHOWN_ROWS]
+    indexes = [int(index) for index in result.get("partial_unexpected_index_list") or ()]
     if not indexes and (values := result.get("partial_unexpected_list")):
         what += f"; among the unexpected: {_shown(values[:5])}"
-    files = some((file.name for file in table.files), 3)
+    if absent := result.get("partial_missing_list"):
+        what += f"; among the absent: {_shown(absent[:5])}"
+    files = _files_at_fault(table, indexes, result.get("unexpected_count"))
     lines = [f"{title(expectation)} failed in {files}: {what}{'.' * (not what.endswith('?'))}"]
-    for row in (table.row(int(index)) for index in indexes):
+    for row in map(table.row, indexes[:SHOWN_ROWS]):
         names = [*columns, *(name for name in row.values if name not in columns)]
         cells = [f"{name}={_shown(row.values.get(name))}" for name in names[: len(columns) + 3]]
         more = ", ..." * (len(names) > len(cells))
         lines.append(f"    {row.place}: {', '.join(cells)}{more}")
     return "\n".join(lines)
+
+
+def _files_at_fault(table: Table, indexes: list[int], unexpected: int | None) -> str:
+    """Those of the example rows; with none, the check was about all of them."""
+    names = {table.file_of(index).name: None for index in indexes}
+    if not names:
+        return some((file.name for file in table.files), 3)
+    is_all = len(indexes) == unexpected or len(names) == len(table.files)
+    return some(names, 3) + ("" if is_all or len(names) > 3 else " and maybe others")
 
 
 def _shown(value: Any, length: int = 60) -> str:

@@ -44,6 +44,8 @@ class Reader:
             pieces = _jsonl_pieces(text) if self.layout.kind == "jsonl" else self._csv_pieces(text)
             yield from map(self._with_nulls, pieces)
             self.encoding = text.encoding
+            if text.unended:
+                self.quirks.add("unended")
 
     def _csv_pieces(self, text: Text) -> Iterator[Piece]:
         for _ in range(self.layout.head_lines):
@@ -150,6 +152,8 @@ class Reader:
             column = column.cast(column.type.value_type)
         if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
             column = column.cast(pa.string())
+        if pa.types.is_float16(column.type):  # Arrow hardly computes with these
+            column = column.cast(pa.float32())
         if pa.types.is_floating(column.type):
             column = _nulled(column, pc.is_nan(column))
         if self.layout.kind == "csv":

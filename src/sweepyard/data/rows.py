@@ -3,7 +3,7 @@
 import codecs
 import gzip
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -22,11 +22,14 @@ _WIDE_BOMS = (
 
 
 @contextmanager
-def open_table(source: Source, file: SourceFile) -> Iterator[tuple[BinaryIO, Layout]]:
+def open_table(
+    source: Source, file: SourceFile, known: Collection[str]
+) -> Iterator[tuple[BinaryIO, Layout]]:
+    """With the names that the gate knew, it finds the header that the gate found."""
     kind = table_kinds([file.name], source.channel)[file.name]
     try:
         with source.open(file) as stream, reading():
-            yield stream, detect(stream, kind, source.channel)
+            yield stream, detect(stream, kind, source.channel, known)
     except Unreadable as error:
         raise Unreadable(f"{source.name}: {file.name}: {error}") from error
 
@@ -94,11 +97,15 @@ def _ended(records: Iterator[str]) -> Iterator[str]:
             yield record + ("\r\n" if last.endswith("\r\n") else last[-1])
 
 
-def has_rows(source: Source, file: SourceFile) -> bool:
-    with open_table(source, file) as (stream, layout):
+def has_rows(source: Source, file: SourceFile, known: Collection[str]) -> bool:
+    with open_table(source, file, known) as (stream, layout):
         if layout.kind == "parquet":
+            import pyarrow as pa
             import pyarrow.parquet as pq
 
-            return bool(pq.read_metadata(stream).num_rows)
+            try:
+                return bool(pq.read_metadata(stream).num_rows)
+            except (pa.ArrowException, OSError):
+                return False  # it is empty, or the gate says what is wrong with it
         rows = TextRows.read(stream, layout)
         return any(record.strip(rows.filler) for record in rows.records)

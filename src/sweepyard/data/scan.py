@@ -99,21 +99,23 @@ class Table:
         return bool(pa.types.is_string(self.types[column]))
 
     def is_number(self, column: str) -> bool:
-        kind = self.types[column]
-        return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+        return is_number(self.types[column])
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[tuple[int, Any]]:
+    def chunks(self, columns: Sequence[str], as_text: bool = False) -> Iterator[tuple[int, Any]]:
         """Arrow tables of these columns, each after the index of its first row."""
         start, rows, size, parts = 0, 0, 0, []
         for stored in self._stored:
-            parts.append(self._typed(stored, columns))
+            parts.append(self._typed(stored, columns, as_text))
             rows, size = rows + stored.rows, size + parts[-1].nbytes
             if rows >= CHUNK_ROWS or size >= CHUNK_BYTES or stored is self._stored[-1]:
                 yield start, pa.concat_tables(parts)
                 start, rows, size, parts = start + rows, 0, 0, []
 
+    def file_of(self, index: int) -> TableFile:
+        return self._holding(index).file
+
     def row(self, index: int) -> Row:
-        stored = self._stored[bisect_right(self._stored, index, key=lambda s: s.start) - 1]
+        stored = self._holding(index)
         found = self._read(stored).slice(index - stored.start, 1)
         *values, line = (column[0].as_py() for column in found.columns)
         unit = "row" if stored.file.layout.kind == "parquet" else "line"
@@ -121,12 +123,15 @@ class Table:
             f"{stored.file.name} {unit} {line}", dict(zip(stored.names, values, strict=True))
         )
 
+    def _holding(self, index: int) -> _Stored:
+        return self._stored[bisect_right(self._stored, index, key=lambda s: s.start) - 1]
+
     def _read(self, stored: _Stored, fields: Sequence[int] = ()) -> Any:
         if self._spool is None:
             raise RuntimeError("The table was scanned without keeping its rows.")
         return self._spool.read(stored.number, fields)
 
-    def _typed(self, stored: _Stored, columns: Sequence[str]) -> Any:
+    def _typed(self, stored: _Stored, columns: Sequence[str], as_text: bool) -> Any:
         wanted = set(columns)
         fields = {name: at for at, name in enumerate(stored.names) if name in wanted}
         raw = self._read(stored, list(fields.values())).columns if fields else []
@@ -134,9 +139,10 @@ class Table:
         typed = []
         for name in columns:
             column = found[name] if name in found else pa.nulls(stored.rows)
-            if name in stored.file.readings and not self.is_text(name):
+            kind = pa.string() if as_text else self.types[name]
+            if name in stored.file.readings and kind != pa.string():
                 column = convert(column, stored.file.readings[name])
-            typed.append(_cast(column, self.types[name]))
+            typed.append(_cast(column, kind))
         return pa.table(typed, names=list(columns))
 
     def _scan(
@@ -189,6 +195,10 @@ class Table:
             self._stored.append(_Stored(self.rows, table.num_rows, file, names, number))
         file.rows += table.num_rows
         self.rows += table.num_rows
+
+
+def is_number(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def _opened(source: Source, files: list[SourceFile]) -> Iterator[tuple[SourceFile, BinaryIO]]:

@@ -4,11 +4,13 @@ SageMaker gives each host about 1/n of the objects by count, whatever their size
 not promise which.
 """
 
+import re
 from collections.abc import Sequence
 
-from sweepyard.data.files import Source, SourceFile
+from sweepyard.data.files import Source, SourceFile, some
 from sweepyard.data.rows import has_rows
-from sweepyard.data.tables import is_note, table_kinds
+from sweepyard.data.suites import header_names
+from sweepyard.data.tables import is_note, kind_of, table_kinds
 from sweepyard.errors import Findings
 
 #: The most that one host's bytes may be of another's. The fuller host sets the pace.
@@ -17,15 +19,21 @@ MAX_SKEW = 1.2
 MANY_FILES = 20
 #: A table larger than this is taken to have rows.
 HEADER_BYTES = 64 << 10
+_PARTITION = re.compile(r"[^/=]+=[^/]*/")  # how Hive, Spark and Arrow keep a column in the path
 
 
-def is_table(source: Source) -> bool:
+def _why_whole(source: Source) -> str | None:
+    """Why its rows cannot be dealt into parts; None if they can."""
     names = [file.name for file in source.files if not is_note(file.name)]
-    return bool(names) and len(table_kinds(names, source.channel)) == len(names)
+    if not names or len(table_kinds(names, source.channel)) < len(names):
+        return "only a table can be split (set `format` if it is one)"
+    if found := next(filter(None, map(_PARTITION.search, names)), None):
+        return f"splitting would lose what folders such as {found[0]} say of their rows"
+    return None
 
 
 def needs_split(source: Source, hosts: int, may_read: bool = True) -> bool:
-    if not source.channel.sharded or hosts == 1 or not is_table(source):
+    if not source.channel.sharded or hosts == 1 or _why_whole(source):
         return False
     shares = _shares(source.files, hosts)
     if not min(shares) or max(shares) > MAX_SKEW * min(shares):
@@ -51,10 +59,11 @@ def _could_starve(source: Source, hosts: int) -> bool:
     smallest = sorted(source.files, key=lambda file: file.size)[: fewest + hosts]
     if fewest >= MANY_FILES:
         return False
+    known = header_names(source.channel)
     empty = [
         file
         for file in smallest
-        if is_note(file.name) or (file.size <= HEADER_BYTES and not has_rows(source, file))
+        if is_note(file.name) or (file.size <= HEADER_BYTES and not has_rows(source, file, known))
     ]
     return len(empty) >= fewest
 
@@ -70,13 +79,18 @@ def check_sharding(key: str, source: Source, hosts: int, may_read: bool = True) 
             f"even shares, so staging splits the rows into {hosts} even parts (part-00000...), "
             "each with the table's header. Have the script read every file in the channel."
         )
-    elif not is_table(source):
+    elif why := _why_whole(source):
         shares = _shares(source.files, hosts)
         if not min(shares):
             findings.errors.append(
                 f"{key}.sharded: SageMaker shards by file count, so with {count} some of the "
-                f"{hosts} hosts could get nothing, and only a table can be split. Add files, "
-                "lower training.instance_count, or set `format` if it is a table."
+                f"{hosts} hosts could get nothing, and {why}. Add files, or lower "
+                "training.instance_count."
+            )
+        elif tables := _tables_among_others(source):
+            findings.warnings.append(
+                f"{key}: each file reaches only one host, so some hosts may not get "
+                f"{some(tables, 3)}, or may get nothing else. Give tables a channel of their own."
             )
         elif max(shares) > MAX_SKEW * min(shares):
             findings.warnings.append(
@@ -85,3 +99,9 @@ def check_sharding(key: str, source: Source, hosts: int, may_read: bool = True) 
                 f"Use files of one size, in a multiple of {hosts}."
             )
     return findings
+
+
+def _tables_among_others(source: Source) -> list[str]:
+    names = [file.name for file in source.files if not is_note(file.name)]
+    tables = [name for name in names if kind_of(name, source.channel)]
+    return tables if len(tables) < len(names) else []

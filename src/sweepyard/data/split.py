@@ -15,6 +15,7 @@ from sweepyard.data.files import Source, SourceFile
 from sweepyard.data.pins import Scratch
 from sweepyard.data.progress import Progress
 from sweepyard.data.rows import TextRows, open_table
+from sweepyard.data.suites import header_names
 from sweepyard.data.tables import Layout, is_note
 from sweepyard.errors import ConfigError
 
@@ -27,9 +28,10 @@ _BATCH_BYTES = 32 << 20
 def split_version(source: Source, parts: int) -> str:
     """Known without splitting. It covers the settings that say what a row is."""
     settings = source.channel.model_dump(
-        include={"format", "columns", "header_line", "delimiter", "encoding"}
+        include={"format", "columns", "header_line", "delimiter", "encoding", "missing_values"}
     )
-    recipe = hashlib.sha256(json.dumps([DEALING, settings], sort_keys=True).encode()).hexdigest()
+    inputs = [DEALING, settings, sorted(header_names(source.channel))]
+    recipe = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
     return f"{source.version}-{parts}parts-{recipe[:6]}"
 
 
@@ -39,7 +41,7 @@ def split(source: Source, parts: int) -> Source:
     The files last as long as the result does.
     """
     tables = [file for file in source.files if file.size and not is_note(file.name)]
-    scratch = Scratch()
+    known, scratch = header_names(source.channel), Scratch()
     rows = 0
     names: list[str] = []
     if tables:
@@ -48,7 +50,7 @@ def split(source: Source, parts: int) -> Source:
         with ExitStack() as stack:
             dealer = _Dealer([scratch.path / name for name in names], stack)
             for file in tables:
-                with open_table(source, file) as (stream, layout):
+                with open_table(source, file, known) as (stream, layout):
                     dealer.add(f"{source.name}: {file.name}", stream, layout)
                 progress.add(file.size)
                 progress.report()
@@ -69,7 +71,7 @@ def split(source: Source, parts: int) -> Source:
 
 def _extension(name: str) -> str:
     suffixes = PurePosixPath(name).suffixes
-    return "".join(suffixes[-2:] if name.lower().endswith(".gz") else suffixes[-1:])
+    return "".join(suffixes[-2:] if name.lower().endswith((".gz", ".gzip")) else suffixes[-1:])
 
 
 def _described(path: Path) -> SourceFile:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from sweepyard.data.files import some
-from sweepyard.data.scan import Table, TableFile
+from sweepyard.data.scan import Table, TableFile, is_number
 from sweepyard.errors import Findings
 from sweepyard.spec.data import CSV_SETTINGS, Dataset
 
@@ -37,7 +37,8 @@ def check_structure(table: Table, dataset: Dataset, named: set[str], built_in: b
         return found
     _compare_columns(files, found)
     if not found.errors:
-        found.warnings += _empty_columns(table, files, named) + _stray_words(files)
+        found.warnings += _empty_columns(table, files, named)
+        found.warnings += _stray_words(files) + _mixed_types(table, files)
     settings = [key for key in CSV_SETTINGS if getattr(dataset, key)]
     if settings and not csv_files:
         found.warnings.append(f"`{settings[0]}` has no effect, as none of the files is CSV.")
@@ -109,6 +110,19 @@ def _stray_words(files: list[TableFile]) -> list[str]:
     ]
 
 
+def _mixed_types(table: Table, files: list[TableFile]) -> list[str]:
+    found = []
+    for name in filter(table.is_text, table.columns):
+        texts = [file for file in files if file.types[name] == table.types[name]]
+        numbers = [file.name for file in files if is_number(file.types[name])]
+        if numbers and (words := [file.name for file in texts if name not in file.stray_words]):
+            found.append(
+                f"column {name!r} holds numbers in {some(numbers, 3)} and text in "
+                f"{some(words, 3)}, so it was checked as text. Write it alike in every file."
+            )
+    return found[:5]
+
+
 def _differences(file: TableFile, dataset: Dataset, built_in: bool) -> list[str]:
     """Each with the argument of pandas.read_csv that makes up for it."""
     layout, found = file.layout, []
@@ -122,7 +136,8 @@ def _differences(file: TableFile, dataset: Dataset, built_in: bool) -> list[str]
     if layout.has_title:
         found.append(f"a title comes first (skiprows={layout.head_lines - layout.has_header})")
     if not layout.has_header and not built_in:
-        found.append("there is no header (header=None)")
+        doubt = "" if dataset.columns else "; if there is one, set `header_line`"
+        found.append(f"there is no header (header=None{doubt})")
     if layout.gzip and not file.name.lower().endswith(".gz"):
         found.append("it is compressed (compression='gzip')")
     for reading, what in (

@@ -32,6 +32,11 @@ _UNUSABLE = (
     "_phi_",
     "multicolumn_values_to_be_unique",
 )
+#: GX takes these as optional, and passes any data without them.
+_NEEDED = {
+    "expect_column_values_to_be_in_type_list": ["type_list"],
+    "expect_column_kl_divergence_to_be_less_than": ["partition_object", "threshold"],
+}
 _COLUMN_KEYS = ("column", "column_A", "column_B")
 
 
@@ -90,6 +95,14 @@ def named_columns(suite: Iterable[Expectation]) -> set[str]:
             *_listed(expectation.kwargs.get("column_set")),
         )
     }
+
+
+def header_names(dataset: Dataset) -> set[str]:
+    """What the gate knows of a table's header from its suite. `check` reports a bad suite."""
+    try:
+        return named_columns(load_suite(dataset, ""))
+    except ConfigError:
+        return set()
 
 
 def _listed(value: Any) -> list[Any]:
@@ -155,7 +168,8 @@ def _problems(expectation: Expectation) -> list[str]:
             for name in kwargs
             if name not in schema["properties"]
         ]
-        missing = [name for name in schema.get("required", ()) if kwargs.get(name) is None]
+        needed = dict.fromkeys([*schema.get("required", ()), *_NEEDED.get(kind, ())])
+        missing = [name for name in needed if kwargs.get(name) is None]
         if missing and not problems:
             problems.append(f"{kind} needs {' and '.join(missing)} in its kwargs.")
     if str(kwargs.get("severity", "info")).lower() not in ("critical", "warning", "info"):

@@ -40,6 +40,7 @@ _CONTENT_TYPES: dict[str, Kind] = {
 }
 _NOTES = re.compile(r"\..*|_SUCCESS|_(common_)?metadata|(README|LICENSE)(\.\w+)?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_PACKED = re.compile(rb"BZh[1-9]1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd")  # bzip2, xz, Zstandard
 _SAMPLE_CHARS = 64 << 10
 _SAMPLE_ROWS = 200
 
@@ -73,7 +74,7 @@ def kind_of(name: str, dataset: Dataset) -> Kind | None:
         return None
     if dataset.format:
         return dataset.format
-    suffix = PurePosixPath(path.name.lower().removesuffix(".gz")).suffix
+    suffix = PurePosixPath(re.sub(r"\.(gz|gzip)$", "", path.name.lower())).suffix
     return _SUFFIXES.get(suffix)
 
 
@@ -115,16 +116,18 @@ def detect(file: IO[bytes], kind: Kind, dataset: Dataset, known: Collection[str]
 
     `known` are names that the header should have; they settle a doubt about whether it is one.
     """
-    magic = peek(file, 4)
-    if magic == b"PAR1" or kind == "parquet":
+    magic = peek(file, 10)
+    if magic.startswith(b"PAR1") or kind == "parquet":
         return Layout("parquet")
+    if _PACKED.match(magic):
+        raise Unreadable("it is compressed, and only gzip can be read. Unpack it, or use gzip.")
     zipped = is_gzip(file)
     with reading(), Text(file, dataset.encoding) as text:
         sample = text.read(_SAMPLE_CHARS)
         while sample.count("\n") < 20 and (line := text.read()):
             sample += line
     file.seek(0)
-    if "\0" in sample or magic == b"PK\x03\x04":
+    if "\0" in sample or magic.startswith(b"PK\x03\x04"):
         raise Unreadable(
             "it holds NUL bytes, so it is damaged or is not text. Save a workbook as CSV; "
             "if the channel is not a table, set `format: files`."
@@ -199,9 +202,13 @@ def _find_header(
         if dataset.columns:
             has_header = [c.lower() for c in cells] == [c.lower() for c in dataset.columns]
         else:
-            has_header = any(c in known for c in cells) or not _is_data(records[at:], dataset)
+            positions = map(str, range(len(cells)))  # what a suite calls columns with no names
+            is_known = not set(known).difference(positions).isdisjoint(cells)
+            has_header = is_known or not _is_data(records[at:], dataset)
             if not has_header and at and len(records[at - 1].cells) > 1:
                 at, has_header = at - 1, True  # no title, but a header that does not fit its rows
+            elif not has_header and at and layout.delimiter == ",":
+                _refuse_decimal_commas(records[at:], dataset)
     first = records[at]
     names = dataset.columns or [
         (cell or f"Unnamed: {i}") if has_header else str(i) for i, cell in enumerate(first.cells)
@@ -215,6 +222,17 @@ def _find_header(
     return replace(
         layout, columns=tuple(names), has_header=has_header, has_title=at > 0, head_lines=head_lines
     )
+
+
+def _refuse_decimal_commas(rows: list[_Record], dataset: Dataset) -> None:
+    """Under one name, `1,5` is one number as likely as it is two below a title."""
+    if dataset.decimal or dataset.delimiter:
+        return
+    if all(re.fullmatch(r"[-+]?\d+(,\d+)?", ",".join(row.cells)) for row in rows):
+        raise Unreadable(
+            f"line {rows[0].first_line} could be one number with a decimal comma, or two below "
+            'a title. Set `decimal` to "," for the first, or `columns` for the second.'
+        )
 
 
 def _count_titles(records: list[_Record], dataset: Dataset) -> int:

@@ -58,6 +58,7 @@ class Text:
         raw = unzipped(file)
         self.encoding = encoding_of(peek(raw, 1024), declared)
         self.lines_read = 0
+        self.unended = False  # the last line had no end in the file
         self._guessed = declared is None and self.encoding == "utf-8"
         self._seen_utf8 = False
         self._stream = io.TextIOWrapper(raw, self.encoding, errors="surrogateescape")
@@ -83,7 +84,7 @@ class Text:
         if not text.isascii():
             text = self._mend(text)
         if text and not text.endswith("\n"):
-            text += "\n"
+            text, self.unended = text + "\n", True
         self.lines_read += text.count("\n")
         return text
 
