@@ -150,7 +150,7 @@ class Fleet:
                     changed.append(job)
         finally:
             self._run.save(*changed)
-        self._send_stops()
+        self._send_stops(self.open.values())
 
     def stop(self, jobs: Iterable[Job]) -> None:
         """Does not wait. A stopping job keeps its reservation until it has ended."""
@@ -158,7 +158,7 @@ class Fleet:
         for job in live:
             job.stop_requested = True
         self._run.save(*live)
-        self._send_stops()
+        self._send_stops(live)  # earlier requests are repeated only if a poll shows the need
 
     def recheck_void(self) -> None:
         """Take back any job whose request arrived after it was given up for lost."""
@@ -191,8 +191,8 @@ class Fleet:
         record.warnings = [w for w in record.warnings if w == text or not w.startswith(_OVERRUN)]
         self._run.warn(text)
 
-    def _send_stops(self) -> None:
-        for job in self.open.values():
+    def _send_stops(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
             wanted = job.stop_requested and job.state in ("pending", "running")
             if wanted and ("stop", job.name) not in self._told:
                 self._backend.stop(job.name)
