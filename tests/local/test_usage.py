@@ -1,4 +1,5 @@
 import os
+from statistics import median
 
 import pytest
 
@@ -30,22 +31,34 @@ def test_known_load_in_a_child_process_is_measured_within_a_fifth(jobs):
         if os.fork() == 0:
             held = b"x" * 600 * 2**20
             (model / "weights").write_bytes(held[: 50 * 2**20])
-            while time.process_time() < 2.5:
+            began = time.monotonic()
+            while time.monotonic() - began < 2.5:
                 pass
-            say(time.process_time())
             os._exit(0)
         os.wait()
         time.sleep(0.3)
         (model / "weights").unlink()
     """
-    # A busy machine gives the script less than a core, so the CPU time it got is the reference.
-    (cpu_s,) = jobs.result(script)["algo-1"]
+    jobs.result(script)
     (usage,) = jobs.usage("job-1")
-    assert sum(usage.vcpus) * usage.period_s == pytest.approx(cpu_s, rel=0.2)
-    assert max(usage.vcpus) < 1.2
+    assert max(usage.vcpus) == pytest.approx(1, rel=0.2)
     assert max(usage.memory_gib) == pytest.approx(600 / 1024, rel=0.2)
     assert max(usage.disk_gib) == pytest.approx(50 / 1024, rel=0.2)
     assert usage.gpus == []
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs Linux's schedstat")
+def test_hosts_that_compete_for_a_core_each_count_a_whole_one(jobs):
+    script = """
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        began = time.monotonic()
+        while host != "algo-3" and time.monotonic() - began < 2:
+            pass
+        time.sleep(2 * (host == "algo-3"))
+    """
+    jobs.result(script, instance_count=3, distribution="custom")
+    usual = [median(host.vcpus) for host in jobs.usage("job-1")]
+    assert usual == pytest.approx([1, 1, 0], abs=0.2)
 
 
 def test_job_that_ends_at_once_still_gets_a_point(jobs):

@@ -18,10 +18,10 @@ GRID = {"space": {"x": {"choices": [0.1, 0.2, 0.3, 0.4]}}, "search": "grid", "ma
 KNOWN_LOAD = """
 import time
 held = b"x" * (600 * 2**20)
-began, used = time.monotonic(), time.process_time()
+began = time.monotonic()
 while time.monotonic() - began < 4:
     pass
-print(f"cores={(time.process_time() - used) / (time.monotonic() - began)}")
+print("cores=1")
 """
 HOLDING = """
 import sys, time
@@ -123,6 +123,7 @@ def sweep_locally(folder, script, **keys):
     return sweep(pipeline, open_target("local", pipeline))
 
 
+@pytest.mark.slow
 def test_a_packed_run_shows_each_trials_load_and_the_idle_cost(tmp_path):
     space = {"mib": {"choices": [20, 200, 21]}}
     keys = {"space": space, "search": "grid", "max_parallel": 2, "trials_per_instance": 2}
@@ -138,11 +139,11 @@ def test_a_packed_run_shows_each_trials_load_and_the_idle_cost(tmp_path):
     assert all(f"<title>Trial {trial.number}: completed" in page for trial in record.trials)
 
 
+@pytest.mark.slow
 def test_a_known_local_load_is_measured_within_a_fifth(tmp_path):
     record = sweep_locally(tmp_path, KNOWN_LOAD)
     advice = record.utilization
     assert advice.memory_gib_peak == pytest.approx(600 / 1024, rel=0.2)
-    # On a busy machine the script gets less than its core, and says how much.
-    assert 0.8 * record.best.objective <= advice.vcpus_peak <= 1.2
+    assert advice.vcpus_peak == pytest.approx(1, rel=0.2)
     assert advice.recommended_instance_type == "ml.m5.large"
     assert all(saving.usd is None for saving in advice.savings)

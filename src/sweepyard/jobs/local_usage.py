@@ -1,6 +1,9 @@
 """One host's load over time, in bounded space however long it runs."""
 
+import contextlib
+import os
 import time
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -17,6 +20,7 @@ _RATES = ("vcpus", "gpus")
 _REST_S = {"memory_gib": 0.0, "disk_gib": 1.0, "gpus": 1.0}
 #: A measurement that is slow to take is repeated only after this many times its duration.
 _REST_FACTOR = 50
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Series:
@@ -50,6 +54,28 @@ def _merged(samples: list[dict[str, float]]) -> dict[str, float]:
     }
 
 
+class Queueing:
+    """How long a tree's threads were ready to run and had no core. Only Linux tells."""
+
+    def __init__(self) -> None:
+        self._before: dict[str, tuple[float, float]] = {}
+
+    def seconds(self, tree: list[Process], elapsed_s: float) -> float:
+        """Since the last call, which was `elapsed_s` ago."""
+        before, self._before = self._before, {}
+        total = 0.0
+        for process in tree:
+            with contextlib.suppress(OSError, ValueError):  # it has just ended
+                for thread in os.listdir(f"/proc/{process.pid}/task"):
+                    text = Path(f"/proc/{process.pid}/task/{thread}/schedstat").read_bytes()
+                    ran_s, queued_s = (int(field) / 1e9 for field in text.split()[:2])
+                    self._before[thread] = ran_s, queued_s
+                    had_run_s, had_queued_s = before.get(thread, (0.0, 0.0))
+                    # The kernel books a wait when it ends, so one can begin before the last call.
+                    total += max(0.0, min(queued_s - had_queued_s, elapsed_s - ran_s + had_run_s))
+        return total
+
+
 class Meter:
     def __init__(self, host: Host, gpu_ids: list[str]) -> None:
         self.series = Series()
@@ -57,6 +83,7 @@ class Meter:
         self._gpu_ids = gpu_ids
         self._started = self._sampled = time.monotonic()
         self._cpu_s = 0.0
+        self._queueing = Queueing()
         self._levels: dict[str, float] = {}
         self._due = dict.fromkeys(_REST_S, 0.0)
         self._peak_gib = 0.0
@@ -64,8 +91,10 @@ class Meter:
 
     def sample(self, tree: list[Process]) -> None:
         now = time.monotonic()
-        cpu_s = processes.cpu_seconds(tree)
-        vcpus = max(cpu_s - self._cpu_s, 0.0) / max(now - self._sampled, 1e-3)
+        cpu_s, elapsed_s = processes.cpu_seconds(tree), max(now - self._sampled, 1e-3)
+        # Trials that compete for cores would otherwise each look smaller than they are.
+        wanted_s = max(cpu_s - self._cpu_s, 0.0) + self._queueing.seconds(tree, elapsed_s)
+        vcpus = min(wanted_s / elapsed_s, float(_CORES))
         self._cpu_s, self._sampled = cpu_s, now
         for name, rest_s in _REST_S.items():
             if now >= self._due[name]:
