@@ -37,9 +37,7 @@ _CHECKS: tuple[Check, ...] = (
     data_checks.check,
     suites.check,
     search_checks.check,
-    registry_checks.check,
 )
-_ONLINE_CHECKS: tuple[Check, ...] = (data_checks.check_online, registry_checks.check_online)
 
 
 @dataclass(frozen=True)
@@ -65,14 +63,21 @@ class Plan:
         return {**vars(self), "input_modes": advice}
 
 
-def make_plan(pipeline: Pipeline, target: Target, check: bool = False) -> Plan:
+def make_plan(
+    pipeline: Pipeline, target: Target, check: bool = False, *, registers: bool = True
+) -> Plan:
     """Raises `ConfigError` with every problem at once. `check` also looks at the AWS account."""
     check_files(pipeline)
-    found = Findings.merge(_guarded(each, pipeline, target) for each in _CHECKS)
+    offline = list(_CHECKS)
+    online: list[Check] = [data_checks.check_online]
+    if registers:
+        offline.append(registry_checks.check)
+        online.append(registry_checks.check_online)
+    found = Findings.merge(_guarded(each, pipeline, target) for each in offline)
     if check and target.name == "aws":
         account = _guarded(preflight.check_online, pipeline, target)
         # With no usable account, the other checks could only repeat that.
-        others = () if account.errors else _ONLINE_CHECKS
+        others = [] if account.errors else online
         found = Findings.merge([found, account, *(_guarded(c, pipeline, target) for c in others)])
     request: Request = {}
     try:

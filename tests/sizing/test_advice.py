@@ -83,6 +83,12 @@ def test_one_gpu_of_a_type_with_no_smaller_sibling_moves_down_a_class():
     assert "bake-off" in advice.cautions[0]
 
 
+def test_leaving_a_type_with_no_price_claims_no_saving():
+    advice = advise("ml.p3.2xlarge", vcpus=2, memory_gib=9, disk_gib=5, gpus=1, gpu_memory_gib=8)
+    assert advice.savings == []
+    assert "$1.408 an hour; compare that with your price for ml.p3.2xlarge" in advice.summary
+
+
 def test_a_machine_with_no_gpu_says_nothing_of_a_gpu_type():
     advice = advise("ml.g5.xlarge", billed=False, vcpus=1, memory_gib=2)
     assert (advice.recommended_instance_type, advice.findings) == (None, [])

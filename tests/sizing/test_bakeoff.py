@@ -92,9 +92,17 @@ def test_scaling_gives_speedup_and_efficiency_and_says_when_fewer_are_better(pro
     assert by_hosts[4].cost_usd == pytest.approx(4 * 140 / 3600, rel=0.01)
     assert any("Fewer hosts are better: 4 hosts were slower than 2" in s for s in result.verdict)
     assert [change.line for change in result.changes] == ["instance_count: 1"]
+    warned = " ".join(project.record().warnings)
+    assert "with one host" not in warned and "model_fn" not in warned
     for request in requests(project):
         uri = request["InputDataConfig"][0]["DataSource"]["S3DataSource"]["S3Uri"]
         assert len(project.aws.objects.list(uri)) == request["ResourceConfig"]["InstanceCount"]
+
+
+def test_a_lone_variant_says_what_it_was_not_compared_with(project):
+    result = bake(project, instance_counts=[1])
+    assert "Nothing was compared" in result.verdict[1]
+    assert f"did not try {SMALL}" in project.record().utilization.cautions[-1]
 
 
 def test_each_variant_gets_its_input_mode(project):

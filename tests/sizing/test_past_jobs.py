@@ -53,7 +53,7 @@ def test_the_published_case_at_every_resolution(aws, age_s):
         (
             {"instance_type": "ml.g5.xlarge", "load": Load(1, 3)},
             "idle_gpu",
-            "never rose above 0%",
+            "peaked at 0%",
             "ml.m5.large",
         ),
         (
@@ -61,6 +61,12 @@ def test_the_published_case_at_every_resolution(aws, age_s):
             "one_gpu_of_several",
             "97% of a possible 400%",
             "ml.g5.xlarge",
+        ),
+        (
+            {"instance_type": "ml.g5.12xlarge", "load": Load(2, 9, gpus=0.97, gpu_memory=3.8)},
+            "one_gpu_of_several",
+            "97% of a possible 400%",
+            "ml.g5.12xlarge",  # the model may need all that memory
         ),
         (
             {"instance_type": "ml.g4dn.xlarge", "load": Load(3.9, 6, gpus=0.3, gpu_memory=0.5)},

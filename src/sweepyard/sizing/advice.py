@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from sweepyard.catalog import Catalog, Instance
-from sweepyard.sizing.bottlenecks import FULL
+from sweepyard.sizing.bottlenecks import FULL, holds_several_gpus
 from sweepyard.sizing.load import JobLoad, Memory, exhausted_memory, hosts_of, peak
 from sweepyard.sizing.results import FindingKind
 
@@ -58,7 +58,8 @@ def need_of(
 ) -> Need:
     """The hungriest job's needs. What `current` has in comfort is never asked to grow."""
     hosts = hosts_of(jobs)
-    gpus = 0 if "idle_gpu" in found else 1 if "one_gpu_of_several" in found else current.gpus
+    one_will_do = "one_gpu_of_several" in found and not holds_several_gpus(hosts, current)
+    gpus = 0 if "idle_gpu" in found else 1 if one_will_do else current.gpus
 
     vcpus = min((peak(hosts, "vcpus") or 0.0) * HEADROOM, current.vcpus)
     if "gpu_starved_by_cpu" in found:

@@ -143,6 +143,11 @@ def _defer_to(bakeoff: Bakeoff, result: Utilization, run: "RunContext") -> None:
         return
     result.changes, result.savings = [], []  # the bake-off has its own lines to change
     if len({variant.instance_type for variant in bakeoff.variants}) < 2:
+        if result.recommended_instance_type not in (None, winner.instance_type):
+            result.cautions.append(
+                f"This bake-off did not try {result.recommended_instance_type}; "
+                "--instance-types compares it on AWS."
+            )
         return
     instance = run.target.catalog.instance(winner.instance_type)
     if instance is None or instance.nvme_gb:

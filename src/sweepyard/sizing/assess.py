@@ -192,6 +192,11 @@ def _why(need: advice.Need, current: Instance, chosen: Instance, catalog: Catalo
         estimated = ", at estimated prices" if old.estimated or new.estimated else ""
         rates = f"{rate(new.usd_per_hour)} an hour against {rate(old.usd_per_hour)}"
         return f"{reason}. It costs {rates}{estimated}"
+    if new:
+        return (
+            f"{reason}. It costs {'an estimated ' * new.estimated}{rate(new.usd_per_hour)} an "
+            f"hour; compare that with your price for {current.type}, which is not known here"
+        )
     return reason
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import median
 
 from sweepyard.catalog import Instance
+from sweepyard.jobs.backend import HostUsage
 from sweepyard.sizing.load import (
     GPU_IDLE,
     JobLoad,
@@ -103,14 +104,15 @@ def _gpu(jobs: Sequence[JobLoad], instance: Instance) -> list[Finding | None]:
         idle = Finding(
             kind="idle_gpu",
             title="The GPU is idle",
-            evidence=f"GPU load never rose above {highest:.0%}.",
+            evidence=f"GPU load peaked at {highest:.0%}.",
             remedy="If the script should use it, check that the model and batches are moved "
             "there; otherwise use a type with no GPU.",
         )
         return [idle]
-    # CloudWatch sums over GPUs, so memory tells one busy GPU from several idling ones.
-    held = peak(hosts, "gpu_memory_gib") or 0.0
-    if instance.gpus == 1 or highest > 1.05 or held > 1.1 * instance.gpu_memory_gib:
+    # CloudWatch sums over GPUs. Several that idle hold more memory than one has, and their sum
+    # does not stay just under one GPU's limit.
+    spread, busy = holds_several_gpus(hosts, instance), gpus_at_work(hosts)
+    if instance.gpus == 1 or highest > 1.05 or (spread and busy < FULL):
         return [_starved(jobs, instance, instance.gpus)]
     one = Finding(
         kind="one_gpu_of_several",
@@ -119,7 +121,18 @@ def _gpu(jobs: Sequence[JobLoad], instance: Instance) -> list[Finding | None]:
         "which one GPU can carry.",
         remedy="Use a type with one GPU, or train on all of them with training.distribution.",
     )
+    if spread:
+        one.remedy = (
+            "Memory is held on several. If the framework only reserves it, as TensorFlow does, "
+            "use a type with one GPU; a model that is split over them would not fit there. "
+            "Or train on all of them with training.distribution."
+        )
+        one.wasted_share = 1 - busy / instance.gpus
     return [one, _starved(jobs, instance, 1)]
+
+
+def holds_several_gpus(hosts: Sequence[HostUsage], instance: Instance) -> bool:
+    return (peak(hosts, "gpu_memory_gib") or 0.0) > 1.1 * instance.gpu_memory_gib
 
 
 def _starved(jobs: Sequence[JobLoad], instance: Instance, gpus: int) -> Finding | None:

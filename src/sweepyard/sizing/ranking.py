@@ -126,6 +126,12 @@ def _outcome(
     deadline = duration(bakeoff.deadline_s) if bakeoff.deadline_s else None
     if winner is None:
         yield f"No variant met the deadline of {deadline}."
+    elif len(bakeoff.variants) == 1:
+        yield f"{winner.label} took {_figures(winner)}."
+        yield (
+            "Nothing was compared with it; list what to try with "
+            "--instance-counts, --input-modes or, on AWS, --instance-types."
+        )
     elif len(finished) == 1:
         yield f"Only {winner.label} finished: {_figures(winner)}."
     else:
@@ -139,7 +145,7 @@ def _outcome(
     if incumbent is winner:
         yield "Keep what you have."
     elif close:
-        yield f"Keep what you have: {incumbent.label} came so close that it may be chance."
+        yield f"Keep what you have: no gain over {incumbent.label} is larger than chance."
     else:
         yield f"The pipeline's own {incumbent.label}: {_figures(incumbent)}."
 

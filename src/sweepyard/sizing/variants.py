@@ -77,9 +77,9 @@ def check_variant(
     sweep = varied.sweep.model_copy(
         update={"max_trials": 1, "early_stopping": "none", "warm_start": False}
     )
-    registry = varied.registry.model_copy(update={"evaluate": None, "approval": "manual"})
+    registry = varied.registry.model_copy(update={"evaluate": None})
     planned = varied.model_copy(update={"sweep": sweep, "registry": registry})
-    return list(make_plan(planned, target, check=online and target.name == "aws").warnings)
+    return make_plan(planned, target, check=online, registers=False).warnings
 
 
 def chosen_variants(pipeline: Pipeline, choices: Choices) -> list[Variant]:
@@ -106,6 +106,9 @@ def as_variant(pipeline: Pipeline, variant: Variant) -> Pipeline:
     }
     document["sweep"] |= {"reuse_instances": False, "trials_per_instance": 1}
     document.setdefault("data", {})["input_mode"] = variant.input_mode
+    if variant.instance_count == 1:  # which gets every row either way
+        for channel in document["data"].get("channels", {}).values():
+            channel["sharded"] = False
     try:
         return Pipeline.model_validate(document)
     except ValidationError as error:

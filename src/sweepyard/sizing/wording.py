@@ -34,6 +34,8 @@ def count(number: int, noun: str) -> str:
 def usd(value: float) -> str:
     if 0 < value < 0.00005:
         return "<$0.0001"
+    if 0 < value < 0.001:  # with one figure, a local bake-off's costs would all read the same
+        return f"${value:.5f}"
     return f"${value:,.{4 if 0 < value < 0.1 else 2}f}"
 
 
