@@ -101,6 +101,19 @@ def test_a_failed_run_leads_with_why_and_groups_like_failures():
     assert "curves" not in page.sections
 
 
+def test_a_sweep_that_was_cut_short_says_how_its_trials_ended():
+    record = sweep_record(6, failed=1, status="failed")
+    record.trials[-1].status = "stopped"
+    assert "No trial completed: 5 failed, 1 stopped." in Page(record).text
+
+
+def test_code_in_a_warning_is_set_as_code_and_stays_text():
+    page = Page(sweep_record(3, warnings=[f"Remove `{HOSTILE}` now."]))
+    assert "<li>Remove <code>&lt;/title&gt;" in page.html
+    assert f"Remove {HOSTILE} now." in page.text
+    assert "script" not in page.tags
+
+
 def test_a_rejected_run_shows_only_its_data_checks():
     page = Page(empty_record(status="rejected", validation=validation(False)))
     assert page.sections == ["data"]

@@ -1,12 +1,13 @@
 """A run's report: one HTML page that needs no network and runs no script."""
 
 import base64
+import re
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import Any
 
 from jinja2 import Environment, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from sweepyard.report import cells, charts, tables, verdict
 from sweepyard.report.export import csv_file
@@ -44,6 +45,7 @@ def render(record: RunRecord, csv: bytes) -> str:
         lstrip_blocks=True,
     )
     environment.filters["trial_name"] = cells.trial_name
+    environment.filters["prose"] = _prose
     return environment.from_string(asset("report.html")).render(
         record=record,
         bakeoff=bakeoff,
@@ -72,6 +74,11 @@ def render(record: RunRecord, csv: bytes) -> str:
 
 def _as_text(value: Any) -> Any:
     return value if isinstance(value, Markup) else plain(value)
+
+
+def _prose(message: str) -> Markup:
+    """Messages put code in backticks. It is escaped first, so nothing else becomes markup."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(plain(message)))))
 
 
 def _file_uri(location: str) -> str | None:

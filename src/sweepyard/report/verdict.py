@@ -38,7 +38,9 @@ def headline(record: RunRecord, bakeoff: Bakeoff | None) -> str:
     if record.status == "failed":
         if trials and all(trial.status == "failed" for trial in trials):
             return "The job failed." if len(trials) == 1 else f"All {len(trials):,} trials failed."
-        return "The run failed after training." if best else "The run failed."
+        if best:
+            return "The run failed after training."
+        return f"No trial completed: {tally(record)}." if trials else "The run failed."
     if record.status in ("stopped", "running"):
         state = "was stopped" if record.status == "stopped" else "is still going"
         return f"The run {state}, with {count(len(record.leaderboard), 'trial')} completed."
