@@ -63,6 +63,8 @@ class Display(Observer):
         if self.record is None and record.kind != "bakeoff":
             self._planned = Sweep.model_validate(record.pipeline["sweep"]).trial_count
         self.record, self._body = record, []
+        if name == "evaluate" and not record.pipeline.get("registry", {}).get("evaluate"):
+            return
         self._title = _STEPS.get(name, name)
         if not self.out.is_interactive:
             self._say(Text(self._title))

@@ -42,6 +42,14 @@ def store(record):
     return paths
 
 
+@pytest.mark.parametrize("evaluate", [None, {"entry_point": "evaluate.py"}])
+def test_an_evaluation_is_announced_only_if_there_is_one(evaluate):
+    record, out = record_of(), io.StringIO()
+    record.pipeline["registry"] = {"evaluate": evaluate}
+    Display(Console(file=out)).step("evaluate", record)
+    assert ("Evaluating" in out.getvalue()) == bool(evaluate)
+
+
 def test_show_ranks_trials_and_keeps_users_text_as_text(cli):
     record = record_of(
         *(trial(n, objective=1 / (n + 1), params={NASTY: NASTY}) for n in range(12)),

@@ -92,6 +92,8 @@ def choices(*values):
         ({"training": {"instance_type": "ml.trn1.2xlarge"}}, "built for its processor"),
         ({"sweep": {"space": {"sagemaker_region": {"choices": ["a"]}}}}, "use aws.region"),
         ({"aws": {"kms_key_id": "my key"}}, "aws.kms_key_id: 'my key' is refused"),
+        ({"training": {"hyperparameters": {"a=b": 1}}}, "cannot hold `=`"),
+        ({"sweep": choices("a", "b\0")}, "sweep.space.text: an argument cannot hold a NUL"),
         ({"aws": {"vpc": VPC | {"subnets": ["a_b"]}}}, "aws.vpc.subnets: 'a_b' is refused"),
         (
             {"data": {"channels": {"a": {"source": "data/train.csv", "content_type": "x" * 300}}}},

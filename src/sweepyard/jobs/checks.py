@@ -122,6 +122,14 @@ def _parameters(pipeline: Pipeline) -> Findings:
             if name in space:
                 found.warnings.append(f"{key}: SageMaker's toolkit keeps this name from scripts.")
             continue
+        if "=" in name or "\0" in name:
+            found.errors.append(
+                f"{key}: each hyperparameter also becomes a variable, SM_HP_<NAME>, whose name "
+                "cannot hold `=` or a NUL character. Rename it."
+            )
+            continue
+        if any(isinstance(option, str) and "\0" in option for option in options):
+            found.errors.append(f"{key}: an argument cannot hold a NUL character; remove it.")
         if len(name) == 1 and _spells_with_two_dashes(training.entry_point, name):
             found.warnings.append(
                 f"{key} reaches the script as `{flag}`, as SageMaker gives a one-letter name one "

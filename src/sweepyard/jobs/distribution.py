@@ -211,7 +211,7 @@ def _check_sharding(
         if instance and instance.gpus > 1:
             findings.warnings.append(
                 f"`sharded: true` on {sharded} divides data among hosts, and there is one. The "
-                f"{instance.gpus} GPUs of a {training.instance_type} need no sharding: they read "
+                f"{instance.gpus} GPUs of {training.instance_type} need no sharding: they read "
                 "the same disk, and the script gives each its rows. Remove it."
             )
         elif sharded:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from sweepyard.spec.shape import annotation_at, literals_in, model_in, sections, takes_only_text
+from sweepyard.spec.sweep import Dimension
 from sweepyard.spec.tree import Key, Node, Problem, clip, closest, dotted
 
 M = TypeVar("M", bound=BaseModel)
@@ -192,6 +193,8 @@ def _expected(error: ErrorDetails, annotation: Any) -> str:
     if kind == "literal_error" and (options := literals_in(annotation)):
         return _either(options)
     if kind == "model_type" and (model := model_in(annotation)):
+        if model is Dimension:
+            return "a range, as in {low: 1, high: 9}, or a list, as in {choices: [1, 9]}"
         return f"a mapping with keys from {', '.join(model.model_fields)}"
     if kind in _EXPECTED:
         return _EXPECTED[kind].format(**error.get("ctx", {}))
