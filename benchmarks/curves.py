@@ -20,6 +20,7 @@ import virtual_sagemaker as virtual
 
 from sweepyard.aws import Aws
 from sweepyard.data.staged import Staged
+from sweepyard.errors import RunFailed
 from sweepyard.jobs.spec import Code
 from sweepyard.runs.context import RunContext
 from sweepyard.runs.hold import HOLD, Hold
@@ -126,12 +127,17 @@ def replay(case):
     strategy, seed, index, path = case
     task = load_task(path)
     run = open_virtual_run(task, *STRATEGIES[strategy], seed * 100 + index)
-    run_sweep(run)
     target, record = run.target, run.record
+    try:
+        run_sweep(run)
+        rank = task.rank(record.best.objective)
+    except RunFailed as error:  # its first trials all diverged; that counts as the last place
+        print(f"{strategy}, seed {seed}, {path.name}: {error}", file=sys.stderr)
+        rank = len(task.curves)
     return (
         sum(job.status().billable_s for job in target.backend.jobs.values()) / 3600,
         (target.clock.now() - record.created_at) / 3600,
-        math.log(task.rank(record.best.objective)),
+        math.log(rank),
         sum(REQUEST_USD[kind] * count for kind, count in target.store.calls.items()),
     )
 
