@@ -14,7 +14,7 @@ from sweepyard.cli.trials import (
     tally,
     value_text,
 )
-from sweepyard.runs.record import RunRecord
+from sweepyard.runs.record import RunRecord, Trial
 
 _LEADERS = 10
 _FAILURES = 3
@@ -118,19 +118,20 @@ def _bakeoff(out: Console, record: RunRecord) -> None:
 
 
 def _failures(out: Console, record: RunRecord) -> None:
-    by_reason: dict[str, list[int]] = {}
+    by_reason: dict[str, list[Trial]] = {}
     for trial in record.trials:
         if trial.status == "failed":
-            by_reason.setdefault(last_line(trial.reason), []).append(trial.number)
+            by_reason.setdefault(last_line(trial.reason), []).append(trial)
     if not by_reason:
         return
     common.heading(out, "Failed trials")
-    for reason, numbers in list(by_reason.items())[:_FAILURES]:
-        more = f" and {len(numbers) - 1:,} more" if numbers[1:] else ""
-        out.print(f"Trial {numbers[0]}{more}: {reason}")
+    for reason, (trial, *others) in list(by_reason.items())[:_FAILURES]:
+        variant = f" ({trial.key.removeprefix('bakeoff-')})" if trial.role == "bakeoff" else ""
+        more = f" and {len(others):,} more" if others else ""
+        out.print(f"Trial {trial.number}{variant}{more}: {reason}")
     if len(by_reason) > _FAILURES:
         out.print(f"The report has the other {len(by_reason) - _FAILURES:,} reasons.")
-    first = next(iter(by_reason.values()))[0]
+    first = next(iter(by_reason.values()))[0].number
     out.print(
         f"Its log: sweepyard logs {record.run_id} --trial {first}{where(record)}", style="dim"
     )

@@ -50,6 +50,14 @@ def test_an_evaluation_is_announced_only_if_there_is_one(evaluate):
     assert ("Evaluating" in out.getvalue()) == bool(evaluate)
 
 
+def test_a_failed_variant_is_named_by_its_hardware(cli):
+    key = "bakeoff-ml.c5.xlarge-x2-File"
+    record = record_of(Trial(key=key, number=0, role="bakeoff", status="failed", reason="Boom"))
+    record.kind = "bakeoff"
+    store(record)
+    assert "Trial 0 (ml.c5.xlarge-x2-File): Boom" in cli("show", "r").out
+
+
 def test_show_ranks_trials_and_keeps_users_text_as_text(cli):
     record = record_of(
         *(trial(n, objective=1 / (n + 1), params={NASTY: NASTY}) for n in range(12)),

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -93,6 +95,15 @@ def test_a_machine_with_no_gpu_says_nothing_of_a_gpu_type():
     advice = advise("ml.g5.xlarge", billed=False, vcpus=1, memory_gib=2)
     assert (advice.recommended_instance_type, advice.findings) == (None, [])
     assert "no GPU was measured" in advice.summary
+
+
+def test_nothing_smaller_is_advised_after_a_local_job_ran_out_of_memory():
+    host = HostUsage(host="algo-1", period_s=1, vcpus=[1] * 5, memory_gib=[1] * 5)
+    fine = JobLoad("fine", "ml.m5.xlarge", 1, 30, 5, 0, 1.0, [host])
+    jobs = [fine, replace(fine, failed=True, exhausted="host")]
+    advice = assess(jobs, Setup("ml.m5.xlarge", 30, billed=False), CATALOG)
+    assert (advice.recommended_instance_type, advice.savings) == (None, [])
+    assert "1 job ran out of this machine's memory" in advice.summary
 
 
 def test_local_advice_claims_no_dollars_and_leaves_room_for_the_data():

@@ -105,6 +105,10 @@ def test_a_lone_variant_says_what_it_was_not_compared_with(project):
     assert f"did not try {SMALL}" in project.record().utilization.cautions[-1]
 
 
+def test_a_type_that_was_compared_with_nothing_is_not_advised(project):
+    assert bake(project, instance_types=[LARGE]).changes == []
+
+
 def test_each_variant_gets_its_input_mode(project):
     with_data(project)
     bake(project, input_modes=["File", "FastFile", "Pipe"])

@@ -31,7 +31,8 @@ def analyze_run(run: "RunContext") -> Utilization:
         _defer_to(Bakeoff.model_validate(record.bakeoff), result, run)
     elif record.leaderboard and loads and (instance := catalog.instance(setup.instance_type)):
         work = _work(record, loads, [host for hosts in usage.values() for host in hosts])
-        limit = 0 if must_grow(result) else _sharing_limit(run)
+        cramped = must_grow(result) or any(load.exhausted for load in loads.values())
+        limit = 0 if cramped else _sharing_limit(run)
         if saving := sharing_saving(run.pipeline, instance, work, limit):
             result.savings.append(saving)
     result.savings.sort(key=lambda saving: -saving.share)
@@ -40,7 +41,6 @@ def analyze_run(run: "RunContext") -> Utilization:
 
 def _measure(run: "RunContext") -> dict[str, JobLoad]:
     """The jobs that trained. Evaluations and preloads say nothing about a trial's needs."""
-    billed = run.record.target == "aws"
     ran = [
         (job, JobRef(job.name, job.instance_type, job.instance_count, job.volume_gib, start, end))
         for job in run.record.jobs.values()
@@ -56,14 +56,12 @@ def _measure(run: "RunContext") -> dict[str, JobLoad]:
     # The end of a traceback is in the trial's reason, and seldom in the job's.
     reasons = {t.job_name: t.reason for t in run.record.trials if t.status == "failed"}
     return {
-        job.name: _load(job, ref, usage.get(job.name, []), billed, reasons.get(job.name))
+        job.name: _load(job, ref, usage.get(job.name, []), reasons.get(job.name))
         for job, ref in ran
     }
 
 
-def _load(
-    job: Job, ref: JobRef, hosts: Sequence[HostUsage], billed: bool, reason: str | None
-) -> JobLoad:
+def _load(job: Job, ref: JobRef, hosts: Sequence[HostUsage], reason: str | None) -> JobLoad:
     return JobLoad(
         name=job.name,
         instance_type=job.instance_type,
@@ -74,8 +72,7 @@ def _load(
         cost_usd=job.cost_usd,
         hosts=hosts,
         failed=job.state == "failed",
-        # A local job ran out of this machine's memory, not the instance's.
-        exhausted=exhausted_memory(job.cause, reason) if billed else None,
+        exhausted=exhausted_memory(job.cause, reason),
     )
 
 

@@ -8,7 +8,7 @@ from sweepyard.sizing import advice
 from sweepyard.sizing.bottlenecks import find_bottlenecks
 from sweepyard.sizing.load import MIN_POINTS, JobLoad, Memory, Series, hosts_of, mean, peak
 from sweepyard.sizing.results import Change, Resource, Saving, Utilization
-from sweepyard.sizing.wording import amount, rate
+from sweepyard.sizing.wording import amount, count, rate
 
 #: EBS costs so little beside an instance that a smaller surplus is not worth an edit.
 SURPLUS_VOLUME_GIB = 100
@@ -44,6 +44,12 @@ def assess(jobs: Sequence[JobLoad], setup: Setup, catalog: Catalog) -> Utilizati
     )
     if current is None:
         result.summary = f"Not enough evidence: the size of {setup.instance_type} is not known."
+        return result
+    if not setup.billed and (exhausted := sum(bool(job.exhausted) for job in jobs)):
+        result.summary = (
+            f"Not enough evidence: {count(exhausted, 'job')} ran out of this machine's memory, "
+            "so the hungriest trial's need is not known."
+        )
         return result
     result.findings = find_bottlenecks(own, current, setup.billed)
     # A job that broke may not have reached its peak, unless reaching it is what broke it.

@@ -41,7 +41,8 @@ def standings(record: RunRecord) -> Bakeoff:
     incumbent = next((variant for variant in finished if variant.key == current.key), None)
     noise = LOCAL_NOISE if record.target == "local" else NOISE
     close = bool(winner and incumbent and _too_close(winner, incumbent, noise))
-    bakeoff.changes = [] if winner is None or close else _changes(record, winner)
+    compared = len(variants) > 1
+    bakeoff.changes = _changes(record, winner) if winner and compared and not close else []
     bakeoff.verdict = [
         *_outcome(bakeoff, finished, incumbent, close),
         *(line for ladder in ladders for line in _scaling(ladder, named=len(ladders) > 1)),
