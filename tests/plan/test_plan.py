@@ -127,6 +127,7 @@ def test_all_problems_come_at_once_each_with_its_line(tmp_path, capsys):
     [
         ({"training": {"hyperparameters": {"flag": False}}}, "`--flag False`"),
         ({"sweep": choices(True, False)}, "sweep.space.text reaches the script as `--text False`"),
+        ({"sweep": choices(-1, -0.5, "- a", -1e-5)}, "`--text -1e-05`, and argparse"),
         ({"sweep": choices(None, 3)}, "`--text ''`"),
         ({"training": {"instance_type": "ml.g5.xlarge"}}, "cannot use the GPU"),
         ({"training": {"instance_type": "ml.p2.xlarge", "framework": "pytorch"}}, "retired"),

@@ -16,6 +16,7 @@ from sweepyard.jobs.request import build_request, encode
 from sweepyard.jobs.spec import JobSlot, JobSpec, Site
 from sweepyard.spec.pipeline import Pipeline
 from sweepyard.spec.training import RESERVED_HYPERPARAMETERS
+from sweepyard.spec.tree import clip
 from sweepyard.target import Target
 
 MAX_VOLUME_GIB = 16_384  # EBS's largest gp2 volume
@@ -41,6 +42,8 @@ _CHANNEL_KEYS = {
     "DataSource": ".source",
     "ShuffleConfig": ".shuffle_seed",
 }
+#: Argparse knows only plain negative numbers as values: -1 and -0.5, but not -1e-05.
+_LIKE_AN_OPTION = re.compile(r"-(?!\d+$|\d*\.\d+$)\S+")
 #: How a choice can be the one that breaks a request: by its length, by a line break, or by needing
 #: our launcher, which adds hyperparameters.
 _STRAINS: tuple[Callable[[Any], int], ...] = (
@@ -140,6 +143,12 @@ def _parameters(pipeline: Pipeline) -> Findings:
                 f"{key} reaches the script as `{flag} {flags[0]}`. Argparse's type=bool reads "
                 "any text as true, and store_true refuses a value; "
                 'parse it with `type=lambda text: text == "True"`.'
+            )
+        texts = (arguments({name: option})[1] for option in options)
+        if dashed := next(filter(_LIKE_AN_OPTION.fullmatch, texts), None):
+            found.warnings.append(
+                f"{key} reaches the script as `{flag} {clip(dashed)}`, and argparse can take that "
+                "value for an option. Pass it without the dash, and add that in the script."
             )
         if any(option is None for option in options):
             found.warnings.append(
