@@ -115,7 +115,8 @@ def _changed(where: "Target", model: "ModelVersion", as_json: bool) -> None:
         common.print_json({**model.model_dump(mode="json"), "champion": number})
     now = f"The champion is version {champion.version}." if champion else "There is no champion."
     common.console(as_json).print(
-        f"Version {model.version} of {model.group} is {model.approval}. {now}"
+        f"Version {model.version} of {model.group} is {model.approval} in the {where.name} "
+        f"registry. {now}"
     )
 
 

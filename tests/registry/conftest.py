@@ -109,6 +109,6 @@ def aws_team(project, start_aws, monkeypatch):
     return Team(project, start_aws())
 
 
-@pytest.fixture(params=["local_team", "aws_team"])
+@pytest.fixture(params=["local_team", pytest.param("aws_team", marks=pytest.mark.slow)])
 def team(request):
     return request.getfixturevalue(request.param)

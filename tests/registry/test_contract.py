@@ -114,7 +114,8 @@ def test_the_commands(team, capsys, tmp_path):
     add(team.target, "b", "PendingManualApproval")
     assert "has no version 7" in command("approve", "p", 7).err
     assert command("approve", "p", 2, "--json").json["champion"] == 2
-    assert "The champion is version 1." in command("rollback", "p").out
+    said = f"in the {team.target.name} registry. The champion is version 1."
+    assert said in command("rollback", "p").out
     assert [m["approval"] for m in command("models", "p", "--json").json] == approvals(team)
     listing = command("models", "p").out
     assert "Approved, champion" in listing

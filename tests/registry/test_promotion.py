@@ -82,6 +82,20 @@ def test_a_champion_made_during_the_last_evaluation_is_not_missed(local_team, mo
         assert promotion.register(run).approval == "Rejected"
 
 
+@pytest.mark.slow
+def test_a_source_that_changes_during_the_run_holds_the_version(aws_team):
+    source = f"s3://{aws_team.aws.bucket}/in/train"
+    aws_team.aws.objects.put(f"{source}/a.csv", "x,y\n1,2\n")
+    aws_team.project.channels["train"] = {"source": source}
+    with aws_team.open(loss=0.5) as run:
+        aws_team.prepare(run)
+        aws_team.aws.objects.put(f"{source}/a.csv", "x,y\n1,3\n")
+        steps.register(run)
+    (model,) = aws_team.models()
+    assert model.approval == PENDING
+    assert "a.csv changed" in model.reason
+
+
 def test_a_retry_finds_its_version_and_a_new_winner_makes_another(team):
     with team.open(loss=0.5) as run:
         team.prepare(run)
