@@ -72,7 +72,6 @@ def test_data_is_linked_imported_and_preloaded_before_the_fan_out(aws, system, s
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_each_version_is_preloaded_once_and_all_share_one_link(cloud, aws, sweep):
     sweep()
     sweep()
@@ -83,7 +82,6 @@ def test_each_version_is_preloaded_once_and_all_share_one_link(cloud, aws, sweep
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_a_link_that_covers_the_store_is_used(aws, system, sweep):
     link(aws, system, "/", f"s3://{aws.bucket}")
     (given,) = sweep().staged.inputs
@@ -91,7 +89,6 @@ def test_a_link_that_covers_the_store_is_used(aws, system, sweep):
     assert len(aws.ledger.calls("CreateDataRepositoryAssociation")) == 1
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 def test_lost_replies_and_another_task_only_delay_it(aws, system, sweep):
     link(aws, system, "/theirs", f"s3://{aws.bucket}/theirs")
@@ -177,7 +174,6 @@ def test_a_stop_ends_the_wait(cloud, aws, sweep):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_a_mount_that_fails_costs_one_small_job_and_can_be_retried(aws, sweep):
     aws.play = plays(Script(5, failure_reason="ClientError: Unable to mount file system"))
     with pytest.raises(RunFailed, match=r"(?s)Unable to mount.*TCP 988"):
@@ -188,7 +184,6 @@ def test_a_mount_that_fails_costs_one_small_job_and_can_be_retried(aws, sweep):
 
 
 @pytest.mark.parametrize("preload", [Script(9999), Script(5, failure_reason=INTERNAL_ERROR)])
-@pytest.mark.slow
 @pytest.mark.slow
 def test_a_sweep_goes_on_without_a_finished_preload(aws, sweep, preload):
     aws.play = plays(preload)
