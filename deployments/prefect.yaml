@@ -1,7 +1,7 @@
 # A team's deployments. Workers need Sweepyard installed, and no checkout.
 #
 #   prefect worker start --pool sweepyard --type process    # makes the pool the first time
-#   prefect deploy --all --prefect-file deployments/prefect.yaml
+#   prefect deploy --all                                    # in this folder
 name: sweepyard
 
 pull: []

@@ -26,7 +26,7 @@ Listener = Callable[[Run | BaseException], None]
 HELP = {
     "pipeline": "A pipeline file's path, or what sweepyard deploy published.",
     "target": "Where the jobs run: on the machine that runs the flow, or on SageMaker.",
-    "run_id": "Leave empty for a new run. An earlier run's id resumes that run.",
+    "run_id": "None starts a new run. An earlier run's id resumes that run.",
     "settings": "Changes for this run only. An empty field keeps the pipeline's value.",
     "instance_types": "The types to compare. Default: the current one and the advised ones.",
     "instance_counts": "The numbers of hosts to compare.",

@@ -2,18 +2,20 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import httpx
 from prefect import Flow
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import WorkPoolCreate
-from prefect.deployments.runner import RunnerDeployment
+from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron, Schedule
 from prefect.types.entrypoint import EntrypointType
 
+from sweepyard.errors import ConfigError, SweepyardError
 from sweepyard.flows import form
 from sweepyard.flows.reaper import reap
 from sweepyard.flows.server import NO_TELEMETRY
@@ -28,15 +30,15 @@ REAP_CRON = "*/15 * * * *"
 
 
 def deployments_of(
-    pipeline: Pipeline, reference: str, target: str, overrides: Sequence[str] = ()
+    pipeline: Pipeline, reference: str, target: str, reaper_suffix: str
 ) -> list[RunnerDeployment]:
     """`retrain/NAME`, `sweep/NAME`, `bakeoff/NAME`, and the reaper of the pipeline's store."""
-    values = form_values(pipeline) | ({"overrides": list(overrides)} if overrides else {})
+    values = form_values(pipeline)
     shared = {"pipeline": reference, "target": target}
     when = pipeline.schedule
     cron = Cron(when.cron, timezone=when.timezone, slug="retrain") if when else None
     # A bake-off runs one configuration on hardware of its own choosing.
-    budget = {key: values[key] for key in ("budget_usd", "overrides") if key in values}
+    budget = {key: value for key, value in values.items() if key == "budget_usd"}
     made = [
         _deployment(retrain, pipeline.name, shared | {"settings": values}, cron),
         _deployment(sweep, pipeline.name, shared | {"settings": values}),
@@ -47,7 +49,7 @@ def deployments_of(
         form.fit_to(pipeline, schema)
     fields = schemas[-1]["settings"]["properties"]
     schemas[-1]["settings"]["properties"] = {k: fields[k] for k in ("budget_usd", "overrides")}
-    return [*made, _reaper(pipeline, target)]
+    return [*made, _reaper(pipeline, target, reaper_suffix)]
 
 
 def form_values(pipeline: Pipeline) -> dict[str, Any]:
@@ -56,6 +58,17 @@ def form_values(pipeline: Pipeline) -> dict[str, Any]:
 
 def deployment_name(name: str) -> str:
     return re.sub(r"[/%&<>?#]", "-", name)  # Prefect refuses these, or cannot look them up
+
+
+def pool_of(name: str) -> str | None:
+    """The work pool that has a deployment of the pipeline with this name."""
+    with get_client(sync_client=True) as client:
+        for flow in (retrain, sweep, bakeoff):
+            with suppress(ObjectNotFound):
+                found = client.read_deployment_by_name(f"{flow.name}/{deployment_name(name)}")
+                if found.work_pool_name:
+                    return found.work_pool_name
+    return None
 
 
 def drop_removed_schedule(pipeline: Pipeline) -> None:
@@ -71,13 +84,19 @@ def drop_removed_schedule(pipeline: Pipeline) -> None:
 
 def deploy(pipeline: Pipeline, target: str, pool: str) -> tuple[str, list[str]]:
     """Publish a pipeline for a work pool. Returns its reference and its deployments' names."""
-    reference = published.publish(pipeline, target)
-    _ensure_pool(pool)
-    made = deployments_of(pipeline, reference, target)
-    for deployment in made:
-        deployment.job_variables = {"env": dict(NO_TELEMETRY)}
-        deployment.apply(work_pool_name=pool)
-    drop_removed_schedule(pipeline)
+    try:
+        _ensure_pool(pool)
+        reference = published.publish(pipeline, target)
+        # Another pool's workers may have another machine's runs, or other credentials.
+        made = deployments_of(pipeline, reference, target, f"-in-{pool}")
+        for deployment in made:
+            deployment.job_variables = {"env": dict(NO_TELEMETRY)}
+            deployment.apply(work_pool_name=pool)
+        drop_removed_schedule(pipeline)
+    except (httpx.HTTPError, DeploymentApplyError) as error:
+        raise SweepyardError(
+            f"Prefect did not take the deployments: {error}\nRemove the cause, and deploy again."
+        ) from error
     return reference, [deployment.full_name for deployment in made]
 
 
@@ -101,12 +120,12 @@ def _prefect_file() -> Path:
     return Path(words[words.index(option) + 1] if option in words else "prefect.yaml")
 
 
-def _reaper(pipeline: Pipeline, target: str) -> RunnerDeployment:
+def _reaper(pipeline: Pipeline, target: str, suffix: str) -> RunnerDeployment:
     aws = pipeline.aws
     place = {"stack": aws.stack, "bucket": aws.bucket, "region": aws.region}
     place = {key: value for key, value in place.items() if value and target == "aws"}
     store = place.get("bucket") or "-".join(filter(None, (aws.stack, aws.region)))
-    name = f"aws-{store}" if target == "aws" else target
+    name = (f"aws-{store}" if target == "aws" else target) + suffix
     return _deployment(reap, name, {"target": target, **place}, Cron(REAP_CRON, slug="reap"))
 
 
@@ -125,6 +144,11 @@ def _deployment(
 def _ensure_pool(name: str) -> None:
     from prefect.workers.process import ProcessWorker
 
+    if not name.strip() or name != deployment_name(name) or name.lower().startswith("prefect"):
+        raise ConfigError(
+            f"--pool: Prefect does not allow the name {name!r}. "
+            "Choose one without /%&<>?# that does not begin with prefect."
+        )
     with get_client(sync_client=True) as client:
         try:
             client.read_work_pool(name)

@@ -19,7 +19,6 @@ from sweepyard.spec.pipeline import Pipeline
 if TYPE_CHECKING:
     from sweepyard.result import Run
 
-DRAIN_S = 15
 #: Longer than the temporary server waits between two writes of task states.
 SETTLE_S = 1.2
 
@@ -93,23 +92,10 @@ def _outcome_of(flow: Any, *args: Any, **options: Any) -> "Run":
             _discard_unsent()
             for observer in observers():
                 observer.warning(f"Prefect was not told how the run ended: {error}")
-        _drain()
+        server.drain()
     if isinstance(outcomes[0], BaseException):
         raise outcomes[0]
     return outcomes[0]
-
-
-def _drain() -> None:
-    """Send what Prefect still has queued, while the server is there and the console quiet."""
-    from prefect.context import FlowRunContext
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    if FlowRunContext.get() is None:  # a caller's flow still needs them
-        for worker in (APILogWorker, EventsWorker):
-            pending = worker.drain_all(timeout=DRAIN_S)
-            if close := getattr(pending, "close", None):
-                close()  # under an event loop it is a coroutine; they drain by themselves
 
 
 def _discard_unsent() -> None:

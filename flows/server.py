@@ -20,6 +20,7 @@ from sweepyard.home import home, write_atomically
 HOST = "127.0.0.1"
 DEFAULT_PORT = 4200
 START_S = 300
+DRAIN_S = 15
 ADDRESS_FORMAT = 1
 
 NO_TELEMETRY = {
@@ -151,7 +152,12 @@ class Server:
                     "--port, or set PREFECT_API_URL if a Prefect server already runs there."
                 ) from error
             self.port = listener.getsockname()[1]
-            own = {"PREFECT_HOME": str(prefect_home), "PREFECT_SERVER_UI_API_URL": "/api"}
+            own = {
+                "PREFECT_HOME": str(prefect_home),
+                "PREFECT_SERVER_UI_API_URL": "/api",
+                # By default any page in the user's browser may call it, and so run code.
+                "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": f"http://{HOST}:{self.port}",
+            }
             handle = listener.fileno()
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "sweepyard.flows.server_process", str(handle)],
@@ -199,15 +205,38 @@ def served_url() -> str | None:
     return api_url(address["port"]) if answers(address["port"]) else None
 
 
+def drain() -> None:
+    """Send what Prefect still has queued, while the server is there."""
+    from prefect.context import FlowRunContext
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    if FlowRunContext.get() is None:  # a caller's flow still needs them
+        for worker in (APILogWorker, EventsWorker):
+            pending = worker.drain_all(timeout=DRAIN_S)
+            if close := getattr(pending, "close", None):
+                close()  # under an event loop it is a coroutine; they drain by themselves
+
+
 @contextmanager
 def using(url: str) -> Iterator[None]:
-    """Point Prefect at a server, and refuse clearly if it does not answer."""
+    """Point Prefect at a server, and refuse clearly if it does not answer or let us in."""
+    import httpx
     from prefect.client.orchestration import get_client
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
     with temporary_settings({PREFECT_API_URL: url}):
         with get_client(sync_client=True) as client:
-            fault = client.api_healthcheck()
+            if not (fault := client.api_healthcheck()):
+                try:
+                    client.hello()  # unlike the health check, this needs the password
+                except httpx.HTTPError as error:
+                    fault = error
+        if isinstance(fault, httpx.HTTPStatusError) and fault.response.status_code == 401:
+            raise ConfigError(
+                f"The Prefect server at {url} refuses these credentials. Set "
+                "PREFECT_API_AUTH_STRING to its user:password, or PREFECT_API_KEY for Cloud."
+            ) from fault
         if fault:
             raise Unavailable(
                 f"The Prefect server at {url} does not answer ({fault}). Start it, or unset "

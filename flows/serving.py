@@ -1,6 +1,9 @@
 """Runs pipeline files' deployments on this machine, and follows edits to the files."""
 
 import asyncio
+import json
+import os
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,7 +14,6 @@ from typing import TYPE_CHECKING
 from sweepyard.errors import ConfigError, SweepyardError
 from sweepyard.flows import server
 from sweepyard.spec.pipeline import Pipeline
-from sweepyard.tasks.settings import KEYS
 
 if TYPE_CHECKING:
     from prefect.runner import Runner
@@ -33,11 +35,6 @@ class Served:
         self.path = self.path.absolute()
         self.seen = self._stamp()
         self.pipeline = Pipeline.load(self.path, self.overrides)
-        if any(_sets(text, "training.environment") for text in self.overrides):
-            raise ConfigError(
-                "--set training.environment would show its values in the Prefect UI. "
-                "Put them in the pipeline file, which stays on this machine."
-            )
 
     def reload(self) -> bool:
         """Whether the file has changed. Raises `ConfigError` once for each bad edit."""
@@ -47,24 +44,29 @@ class Served:
             self.pipeline = Pipeline.load(self.path, self.overrides)
         return stamp != before
 
-    async def add_to(self, runner: "Runner") -> list[str]:
-        from sweepyard.flows.deployments import deployments_of, drop_removed_schedule, form_values
+    async def add_to(self, runner: "Runner", reaper_suffix: str) -> list[str]:
+        from sweepyard.flows.deployments import deployments_of, drop_removed_schedule
 
-        # What has a field of its own is in the form already, where it can be changed again.
-        fields = [KEYS[field] for field in form_values(self.pipeline) if field != "space"]
-        others = [text for text in self.overrides if not any(_sets(text, key) for key in fields)]
-        made = deployments_of(self.pipeline, str(self.path), self.target, others)
+        made = deployments_of(self.pipeline, str(self.path), self.target, reaper_suffix)
         for deployment in made:
             await runner.aadd_deployment(deployment)
         await asyncio.to_thread(drop_removed_schedule, self.pipeline)
         return [deployment.full_name for deployment in made]
 
+    def refuse_if_deployed(self) -> None:
+        """Serving would point the pool's workers at this machine's file, and pause them after."""
+        from sweepyard.flows.deployments import pool_of
+
+        name = self.pipeline.name
+        if pool := pool_of(name):
+            raise ConfigError(
+                f"{name} is deployed to the work pool {pool}, and serving it would replace that. "
+                f"Serve it under another name, as with --set name={name}-mine, or delete its "
+                "deployments in the Prefect UI."
+            )
+
     def _stamp(self) -> int | None:
         return self.path.stat().st_mtime_ns if self.path.exists() else None
-
-
-def _sets(override: str, key: str) -> bool:
-    return f"{override.partition('=')[0].strip()}.".startswith(f"{key}.")
 
 
 @contextmanager
@@ -85,7 +87,9 @@ def _server(port: int | None) -> Iterator[server.Server | None]:
                 "Leave out --port, or unset PREFECT_API_URL."
             )
         stack.enter_context(server.using(url))
-        if own is None:
+        if own:
+            stack.callback(server.drain)
+        else:
             from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
             # Prefect's runner gives up after three minutes of outage, and ends its runs.
@@ -106,17 +110,25 @@ def serve(
         from prefect.runner import Runner
 
         from sweepyard.flows.deployments import deployment_name
+        from sweepyard.tasks.pipelines import SERVED_OVERRIDES
 
         names = [deployment_name(file.pipeline.name) for file in files]
         if twice := {name for name in names if names.count(name) > 1}:
             raise ConfigError(f"Two pipelines are named {min(twice)}; rename one.")
+        for file in files:
+            file.refuse_if_deployed()
+        os.environ[SERVED_OVERRIDES] = json.dumps({str(f.path): f.overrides for f in files})
+        # Ending pauses the reaper, so on a shared server it must not be anyone else's.
+        suffix = "" if own else f"-for-{names[0]}"
 
         async def work() -> None:
             # With a limit, a few long sweeps would keep the reaper waiting.
             runner = Runner(name="sweepyard", limit=None, query_seconds=POLL_S, prefetch_seconds=0)
-            served = [name for file in files for name in await file.add_to(runner)]
+            served = [name for file in files for name in await file.add_to(runner, suffix)]
+            # Left to itself, Prefect answers Ctrl-C by killing its flows, and runs no hook.
+            signal.signal(signal.SIGINT, runner.handle_sigterm)
             ready(server.ui_url(), list(dict.fromkeys(served)))
-            following = asyncio.create_task(_follow(files, runner, own, warn))
+            following = asyncio.create_task(_follow(files, runner, suffix, own, warn))
             try:
                 await runner.start()
             finally:
@@ -128,6 +140,7 @@ def serve(
 async def _follow(
     files: Sequence[Served],
     runner: "Runner",
+    reaper_suffix: str,
     own: server.Server | None,
     warn: Callable[[str], None],
 ) -> None:
@@ -142,8 +155,9 @@ async def _follow(
         for file in files:
             try:
                 if file.reload():
-                    await file.add_to(runner)
+                    await asyncio.to_thread(file.refuse_if_deployed)
+                    await file.add_to(runner, reaper_suffix)
             except SweepyardError as error:
-                warn(f"Runs of {file.path} will be refused until it is mended:\n{error}")
+                warn(f"{file.path} cannot be used until it is mended:\n{error}")
             except (httpx.HTTPError, DeploymentApplyError) as error:
                 warn(f"The form of {file.path} could not be updated; save the file again. {error}")

@@ -1,6 +1,6 @@
 """The steps as Prefect tasks, for flows of your own. Prefect loads when one is first used.
 
-with open_run("pipeline.yaml", "aws") as run:
+with open_run("pipeline.yaml", "aws", kind="sweep") as run:
     validate(run)
     stage(run)
     sweep(run)

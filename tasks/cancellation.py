@@ -55,7 +55,10 @@ def stop_jobs(flow: Any, flow_run: FlowRun, state: Any) -> None:
     """An `on_cancellation` hook: records the intent to stop, and waits until the jobs have."""
     with get_client(sync_client=True) as client:
         now = client.read_flow_run(flow_run.id)
-    if now.state and not (now.state.is_cancelling() or now.state.is_final()):
+    ended = now.state and (now.state.is_cancelling() or now.state.is_final())
+    # A `serve` that is shutting down runs this while the flow run still says Running.
+    same_attempt = now.state and now.state.is_running() and now.run_count == flow_run.run_count
+    if not (ended or same_attempt):
         return  # it has been retried since, and the jobs are that attempt's
     for label, value in now.labels.items():
         if label.startswith(LABEL):

@@ -41,7 +41,7 @@ def summary(record: RunRecord) -> str:
         "Best": _best(record),
         "Spend": _spend(record),
         "Decision": _decision(record),
-        "Advice": record.utilization and record.utilization.summary,
+        "Advice": _advice(record),
         "Report": record.report,
     }
     lines = [f"- **{name}:** {text(fact)}" for name, fact in facts.items() if fact]
@@ -143,6 +143,13 @@ def _best(record: RunRecord) -> str | None:
         return None
     values = f" with {settings_of(best)}" if best.params else ""
     return f"{record.objective['metric']} {_number(best.objective)}, trial {best.number}{values}"
+
+
+def _advice(record: RunRecord) -> str | None:
+    if not (used := record.utilization):
+        return None
+    lines = "; ".join(change.line for change in used.changes)
+    return f"{used.summary} In the pipeline file: {lines}" if lines else used.summary
 
 
 def _decision(record: RunRecord) -> str | None:

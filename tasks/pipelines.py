@@ -1,5 +1,6 @@
 """The forms that a flow's `pipeline` parameter takes."""
 
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,9 @@ from sweepyard.spec.pipeline import Pipeline
 from sweepyard.tasks import published
 
 HIDDEN = "(hidden)"
+#: The variable in which `serve` hands its flows each file's `--set` options. A parameter would
+#: not do: Prefect stores those, and a run that brings its own replaces them.
+SERVED_OVERRIDES = "_SWEEPYARD_SERVED_OVERRIDES"
 
 
 def resolve_pipeline(given: Pipeline | str | Path | Mapping[str, Any]) -> Pipeline:
@@ -19,7 +23,8 @@ def resolve_pipeline(given: Pipeline | str | Path | Mapping[str, Any]) -> Pipeli
     if isinstance(given, str) and given.startswith(published.SCHEME):
         return published.fetch(given)
     if isinstance(given, str | os.PathLike):
-        return Pipeline.load(given)
+        served = json.loads(os.environ.get(SERVED_OVERRIDES, "{}"))
+        return Pipeline.load(given, served.get(os.fspath(given), ()))
     if not isinstance(given, Mapping):
         raise ConfigError(
             f"pipeline cannot be a {type(given).__name__}; give a Pipeline, a pipeline file's "

@@ -93,6 +93,9 @@ def apply_settings(
         for field, key in KEYS.items()
         if (value := getattr(settings, field)) is not None and value != getattr(own, field)
     }
+    if "sweep.search" in changes and settings.max_trials:
+        # Each search has its own default count, and a grid's may be far above the one shown.
+        changes["sweep.max_trials"] = settings.max_trials
     if settings.space is not None and "sweep.space" in changes:
         changes["sweep.space"] = _merged(pipeline.sweep.space, settings.space)
     if not changes and not settings.overrides:

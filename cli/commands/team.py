@@ -54,6 +54,7 @@ def serve(
         out.print("Ctrl-C ends this, stops its runs and pauses their schedules.")
 
     served = [serving.Served(path, target, overrides or ()) for path in paths]
+    out.print("Starting Prefect. The first time can take a minute.", style="dim")
     with suppress(KeyboardInterrupt):
         serving.serve(served, port, ready, lambda text: warn(out, text))
 

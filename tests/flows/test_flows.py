@@ -1,5 +1,6 @@
 """The flows in this process, on the shared server, with real local jobs."""
 
+import asyncio
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import sweepyard
 from support.flows import Project
 from support.prefect_server import wait_for
 from sweepyard import Pipeline, flows, tasks
@@ -48,6 +50,7 @@ def test_the_page_shows_the_whole_run(tmp_path, prefect_api, capfd):
     assert capfd.readouterr().out == ""
 
 
+@pytest.mark.slow
 def test_rejected_data_fails_the_flow_and_sets_off_the_documented_automation(tmp_path, prefect_api):
     from prefect.automations import Automation
     from prefect.blocks.notifications import CustomWebhookNotificationBlock
@@ -115,6 +118,7 @@ def test_cancel_stops_a_flow_that_no_worker_started(tmp_path, prefect_api):
     wait_for(lambda: prefect_api.task_states(flow_run)["trial-2"] == "Stopped")
 
 
+@pytest.mark.slow
 def test_a_retried_parent_resumes_each_of_its_subflows(tmp_path, prefect_api):
     from prefect import flow
 
@@ -147,6 +151,24 @@ def test_the_tasks_work_in_a_flow_of_ones_own(tmp_path, prefect_api):
 
     run = mine()
     assert (run.status, len(run.trials), run.model) == ("completed", 2, None)
+
+
+@pytest.mark.slow
+def test_an_async_flow_of_ones_own_calls_the_flows_and_the_tasks(tmp_path, prefect_api):
+    from prefect import flow
+
+    project = Project(tmp_path, "awaited", choices=[1])
+
+    @flow
+    async def mine():
+        with tasks.open_run(project.file, kind="sweep") as run:
+            for step in (tasks.validate, tasks.stage, tasks.sweep):
+                step(run)
+            explored = tasks.report(run)
+        return explored, flows.retrain(project.file), sweepyard.run(project.file)
+
+    runs = asyncio.run(mine())
+    assert [run.model and run.model.version for run in runs] == [None, 1, 2]
 
 
 def test_a_bakeoff_has_a_leaderboard(tmp_path, prefect_api):

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from sweepyard.tasks.markdown import table, text
+from support.records import sweep_record
+from sweepyard.tasks.markdown import summary, table, text
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*'\\`*_[]()<>|~&#$!-+.=:"a1 ', "<b>", "&amp;", "![a](b)", "---", "12. ", "\n"]
@@ -22,6 +23,10 @@ def test_users_text_stays_text(value):
     assert f"<td>{shown(value)}</td>\n<td>end</td>" in PARSER.render(
         table(["a", "b"], [[value, "end"]])
     )
+
+
+def test_the_advice_ends_with_the_line_to_change():
+    assert "In the pipeline file: training.instance_type: ml." in summary(sweep_record())
 
 
 def test_ordinary_names_and_numbers_are_left_alone():

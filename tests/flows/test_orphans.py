@@ -31,10 +31,13 @@ def orphans(tmp_path, prefect_api, request):
 
 def test_the_hook_stops_them_unless_the_run_was_retried(orphans, prefect_api):
     project, flow_run = orphans
-    tasks.stop_jobs(flows.retrain, flow_run, None)  # still Running, as after a Retry
-    assert project.alive()
-    prefect_api.set_state(flow_run.id, "CANCELLING")
-    tasks.stop_jobs(flows.retrain, flow_run, None)
+    prefect_api.set_state(flow_run.id, "CRASHED")
+    for retrying in ("SCHEDULED", "RUNNING"):
+        prefect_api.set_state(flow_run.id, retrying, force=True)
+        tasks.stop_jobs(flows.retrain, flow_run, None)
+        assert project.alive()
+    second_attempt = flow_run.model_copy(update={"run_count": 2})
+    tasks.stop_jobs(flows.retrain, second_attempt, None)
     assert not project.alive()
 
 

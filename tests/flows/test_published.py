@@ -70,6 +70,14 @@ def test_a_missing_or_newer_publication_is_refused(published):
         published.fetch("published:newer")
 
 
+@pytest.mark.parametrize("pool", ["a/b", "prefect-gpu", ""])
+def test_deploy_refuses_a_pool_that_prefect_would(tmp_path, prefect_api, pool):
+    from sweepyard.flows.deployments import deploy
+
+    with pytest.raises(ConfigError, match="--pool"):
+        deploy(Pipeline.load(Project(tmp_path, "pooled").file), "local", pool)
+
+
 def test_deploy_refuses_data_that_only_this_machine_has(tmp_path):
     project = Project(tmp_path, "mine", data={"channels": {"train": "rows.csv"}})
     (project.folder / "rows.csv").write_text("a\n1\n")

@@ -3,13 +3,17 @@
 import json
 import os
 import signal
+import sqlite3
+from contextlib import closing
 
+import httpx
 import psutil
 import pytest
 
 from support.flows import Project, command, serving
 from support.prefect_server import PrefectApi, wait_for
 from support.programs import browser_page
+from sweepyard import list_runs
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +28,8 @@ def served(tmp_path_factory, prefect_server):
     projects = {name: Project(folder, name) for name in ("cancel", "crash", "edit", "cli")}
     space = {"x": {"low": 0, "high": 3}, "<b>a|b": {"choices": ["*x*"]}}
     projects["form"] = Project(folder, "form", sweep={"space": space, "search": "random"})
+    projects["modes"] = Project(folder, "modes", data={"channels": {"train": "rows.txt"}})
+    (folder / "modes" / "rows.txt").write_text("row\n")
     environment = os.environ | {
         "SWEEPYARD_HOME": str(folder / "home"),
         "PREFECT_HOME": str(prefect_server.blank_home(folder / "prefect")),
@@ -122,6 +128,21 @@ def test_the_server_refuses_a_bad_value(served, settings):
     assert served.api.send("POST", path, {"parameters": {"settings": settings}}).is_client_error
 
 
+def test_pages_of_other_sites_may_not_call_the_server(served):
+    def allowed(origin):
+        asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        return httpx.options(f"{served.api.url}/deployments/", headers=asking, timeout=120)
+
+    assert allowed(served.ui).is_success
+    assert allowed("http://127.0.0.1:1").is_client_error
+
+
+def test_the_bakeoff_deployment_ranks_what_it_is_given(served):
+    flow_run = served.api.start("bakeoff/modes", input_modes=["File", "FastFile"])
+    assert served.api.ended(flow_run)["type"] == "COMPLETED"
+    assert "| ml.m5.xlarge | 1 | FastFile |" in served.api.artifacts(flow_run)["leaderboard"]
+
+
 def test_run_uses_the_served_server_and_keeps_prefect_out_of_the_terminal(served):
     project = served.projects["cli"]
     done = command(
@@ -131,6 +152,31 @@ def test_run_uses_the_served_server_and_keeps_prefect_out_of_the_terminal(served
     assert "Flow run" not in done.stderr and "Task run" not in done.stderr
     flow_run = served.api.named("by-hand")
     assert served.api.state(flow_run)["type"] == "COMPLETED"
+
+
+@pytest.mark.parametrize("send", [os.killpg, os.kill], ids=["in-a-terminal", "to-serve-alone"])
+def test_ctrl_c_cancels_a_run_which_kept_the_options_of_serve(tmp_path, prefect_server, send):
+    project = Project(tmp_path, "interrupted")
+    project.close_gate()
+    folder = prefect_server.blank_home(tmp_path / "prefect")
+    arguments = [project.file, "--port", 0, "--set", "sweep.max_trials=2"]
+    environment = os.environ | {"PREFECT_HOME": str(folder)}
+    try:
+        with serving(tmp_path / "log", *arguments, env=environment) as (process, ui):
+            # These replace the deployment's settings, but not --set.
+            PrefectApi(f"{ui}/api").start("sweep/interrupted", settings={"max_parallel": 3})
+            project.wait_for_starts(2)
+            send(process.pid, signal.SIGINT)
+            assert process.wait(240) == 0
+            assert (len(project.starts()), project.alive()) == (2, [])
+    finally:
+        project.open_gate()
+    assert "Error logging to API" not in (tmp_path / "log").read_text()
+    [run] = list_runs()
+    assert (run.status, len(run.trials)) == ("stopped", 2)
+    with closing(sqlite3.connect(folder / "prefect.db")) as database:
+        states = database.execute("SELECT state_name FROM flow_run WHERE NOT auto_scheduled")
+        assert states.fetchall() == [("Cancelled",)]
 
 
 def test_a_sweep_is_started_from_the_form_in_a_browser(served):
@@ -143,6 +189,9 @@ def test_a_sweep_is_started_from_the_form_in_a_browser(served):
         expect(trials).to_have_value("16")
         expect(page.get_by_role("button", name="Select Instance type")).to_have_text("ml.m5.xlarge")
         expect(page.get_by_text("The most that the jobs may cost.")).to_be_visible()
+        trials.fill("0")
+        page.get_by_role("button", name="Submit").click()
+        expect(trials).to_be_focused()  # refused, where the browser shows why
         trials.fill("3")
         page.get_by_role("spinbutton", name="Low").fill("2.5")
         page.get_by_role("spinbutton", name="Budget").fill("7.25")
@@ -156,4 +205,9 @@ def test_a_sweep_is_started_from_the_form_in_a_browser(served):
         header = ["Rank", "Trial", "loss", "x", "<b>a|b", "Cost"]
         expect(page.get_by_role("columnheader")).to_have_text(header)
         expect(page.get_by_role("cell", name="*x*", exact=True)).to_have_count(3)
+
+        page.goto(f"{served.ui}{link}?tab=Artifacts")
+        page.get_by_role("link", name="form-charts").click()
+        chart = page.get_by_role("img", name="Best against dollars")
+        wait_for(lambda: chart.evaluate("image => image.naturalWidth"))
     assert [2.5 <= x <= 3 for _, x in served.projects["form"].starts()] == [True] * 3

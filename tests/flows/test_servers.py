@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from support.flows import Project, background, is_alive
+from support.flows import Project, background, command, is_alive
 from support.prefect_server import PrefectServer, wait_for
 from sweepyard.runs.record import Trial
 
@@ -77,6 +77,20 @@ def test_a_server_that_never_comes_back_costs_no_trial(tmp_path, prefect_server)
     assert run["model"]["version"] == 1
     said = (tmp_path / "log").read_text()
     assert "Prefect was not told" in said and "Traceback" not in said
+
+
+def test_a_server_that_wants_a_password_says_where_to_put_it(tmp_path, prefect_server):
+    folder = prefect_server.blank_home(tmp_path / "prefect")
+    server = PrefectServer(folder, PREFECT_SERVER_API_AUTH_STRING="team:password").start()
+    deploy = ["sweepyard", "deploy", Project(tmp_path, "locked").file]
+    environment = os.environ | {"PREFECT_API_URL": server.url}
+    try:
+        refused = command(*deploy, env=environment)
+        let_in = command(*deploy, env=environment | {"PREFECT_API_AUTH_STRING": "team:password"})
+    finally:
+        server.stop()
+    assert refused.returncode == 2 and "PREFECT_API_AUTH_STRING" in refused.stderr
+    assert let_in.returncode == 0, let_in.stderr
 
 
 def test_two_thousand_trials_reach_the_server_in_few_requests(prefect_api):

@@ -41,6 +41,13 @@ def test_a_wider_grid_is_not_cut_off_by_the_prefilled_trial_count(tmp_path):
     assert apply_settings(pipeline, form).sweep.trial_count == 5
 
 
+def test_another_search_runs_the_trial_count_that_the_form_shows(tmp_path):
+    project = Project(tmp_path, "wide", choices=range(500), sweep={"search": "tpe"})
+    pipeline = Pipeline.load(project.file)
+    form = Settings.of(pipeline).model_dump() | {"search": "grid"}
+    assert apply_settings(pipeline, form).sweep.trial_count == form["max_trials"] == 16
+
+
 def test_overrides_win_over_the_prefilled_fields(pipeline):
     form = Settings.of(pipeline).model_dump() | {"overrides": ["sweep.max_parallel=2"]}
     assert apply_settings(pipeline, form).sweep.max_parallel == 2

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.flows import Project, background, command
+from support.flows import Project, background, command, serving
 from support.prefect_server import PrefectApi, PrefectServer, wait_for
 from support.programs import postgresql
 
@@ -67,9 +67,11 @@ def test_a_schedule_retrains_a_deployed_pipeline_and_then_skips_it(tmp_path, api
     done = command("sweepyard", "deploy", project.file, "--target=aws", "--pool=team", "--json")
     assert done.returncode == 0, done.stderr
     names = json.loads(done.stdout)["deployments"]
-    assert names == ["retrain/weekly", "sweep/weekly", "bakeoff/weekly", f"reap/aws-{aws.bucket}"]
+    reaper = f"reap/aws-{aws.bucket}-in-team"
+    assert names == ["retrain/weekly", "sweep/weekly", "bakeoff/weekly", reaper]
     definitions = json.dumps([api.deployment(name) for name in names])
     assert str(tmp_path) not in definitions  # the script's place, and a value of `environment`
+    assert os.getcwd() not in definitions
     shutil.rmtree(project.folder)
 
     with worker(tmp_path, "team"):
@@ -77,7 +79,7 @@ def test_a_schedule_retrains_a_deployed_pipeline_and_then_skips_it(tmp_path, api
         wait_for(lambda: len(runs_of(api, "retrain/weekly", *ended)) >= 2, timeout_s=600)
         api.call("POST", f"/deployments/{api.deployment('retrain/weekly')['id']}/pause_deployment")
         wait_for(lambda: not runs_of(api, "retrain/weekly", "PENDING", "RUNNING"))
-        assert api.ended(api.start(names[-1]))["type"] == "COMPLETED"
+        assert api.ended(api.start(reaper))["type"] == "COMPLETED"
 
     runs = {run["id"]: run for run in runs_of(api, "retrain/weekly", *ended)}
     [trained] = [key for key, run in runs.items() if run["state_name"] != "Skipped"]
@@ -87,21 +89,65 @@ def test_a_schedule_retrains_a_deployed_pipeline_and_then_skips_it(tmp_path, api
     assert len(aws.ledger.jobs()) == 2
 
 
+def test_a_workers_run_outlives_a_server_restart_and_obeys_cancel_and_retry(
+    tmp_path, api, team_server
+):
+    project = Project(tmp_path, "worked")
+    project.close_gate()
+    assert command("sweepyard", "deploy", project.file, "--pool=worked").returncode == 0
+    with worker(tmp_path, "worked"):
+        try:
+            flow_run = api.start("sweep/worked")
+            project.wait_for_starts(3)
+            team_server.stop()
+            team_server.start()
+            assert (api.state(flow_run)["type"], len(project.alive())) == ("RUNNING", 3)
+
+            api.set_state(flow_run, "CANCELLING")
+            assert api.ended(flow_run)["type"] == "CANCELLED"
+            wait_for(lambda: not project.alive())
+        finally:
+            project.open_gate()
+        api.set_state(flow_run, "SCHEDULED", "AwaitingRetry")
+        assert api.ended(flow_run)["type"] == "COMPLETED"
+    assert len(project.starts()) == 6
+
+
+def test_serve_leaves_the_teams_deployments_alone(tmp_path, api):
+    yearly = {"cron": "0 3 1 1 *"}
+    project = Project(tmp_path, "ours", schedule=yearly)
+    assert command("sweepyard", "deploy", project.file, "--pool=ours").returncode == 0
+    refused = command("sweepyard", "serve", project.file)
+    assert refused.returncode == 2 and "work pool ours" in refused.stderr
+
+    def active(*names):
+        return [each["active"] for name in names for each in api.deployment(name)["schedules"]]
+
+    mine = ["retrain/mine", "reap/local-for-mine"]
+    for _ in range(2):
+        with serving(tmp_path / "log", project.file, "--set", "name=mine"):
+            assert active(*mine) == [True, True]
+        assert active(*mine) == [False, False]
+    assert active("retrain/ours", "reap/local-in-ours") == [True, True]
+
+
 def test_the_shared_definitions_deploy_with_plain_prefect(tmp_path, api):
     with worker(tmp_path, "sweepyard"):
         wait_for(lambda: api.send("GET", "/work_pools/sweepyard").is_success)
-        definitions = ROOT / "deployments" / "prefect.yaml"
-        deploy = ["--no-prompt", "deploy", "--all", "--prefect-file", definitions]
-        done = command("prefect", *deploy, cwd=tmp_path)
-        assert done.returncode == 0, done.stdout + done.stderr
+        folder = shutil.copytree(ROOT / "deployments", tmp_path / "checkout" / "deployments")
+        elsewhere = ["--prefect-file", "deployments/prefect.yaml"]
+        for options, cwd in (([], folder), (elsewhere, folder.parent)):
+            done = command("prefect", "deploy", "--all", *options, cwd=cwd)
+            assert done.returncode == 0, done.stdout + done.stderr
 
         staging, production = (f"retrain/digits-{name}" for name in ("staging", "production"))
         assert api.deployment(production)["parameters"]["settings"]["max_trials"] == 32
         assert all(
             api.deployment(name)["schedules"] for name in (staging, production, "reap/local")
         )
-        assert api.deployment(production)["schedules"][0]["schedule"]["cron"] == "0 3 * * 1"
-        assert str(ROOT) not in json.dumps(api.call("POST", "/deployments/filter", {}))
+        [weekly] = api.deployment(production)["schedules"]
+        assert weekly["schedule"]["cron"] == "0 3 * * 1"
+        assert str(tmp_path) not in json.dumps(api.call("POST", "/deployments/filter", {}))
         flow_run = api.start(staging, settings={"max_trials": 1})
         assert api.ended(flow_run)["type"] == "COMPLETED"
         assert "version 1 is Approved" in api.artifacts(flow_run)["summary"]

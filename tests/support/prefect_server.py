@@ -90,9 +90,9 @@ class PrefectApi:
         final = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
         return wait_for(lambda: (s := self.state(flow_run))["type"] in final and s)
 
-    def set_state(self, flow_run, kind, name=None):
-        state = {"type": kind, "name": name}
-        return self.call("POST", f"/flow_runs/{flow_run}/set_state", {"state": state})
+    def set_state(self, flow_run, kind, name=None, force=False):
+        body = {"state": {"type": kind, "name": name}, "force": force}
+        return self.call("POST", f"/flow_runs/{flow_run}/set_state", body)
 
     def task_states(self, flow_run):
         """By the task run's name."""
