@@ -67,7 +67,8 @@ def reap(
         for job in run.jobs:
             out.print(f"  {job}")
     if not reaped:
-        out.print(f"No run has been without a controller for {silent_minutes:g} minutes.")
+        place = common.plain(where.store.uri())
+        out.print(f"No run in {place} has lacked a controller for {silent_minutes:g} minutes.")
     if as_json:
         common.print_json([dataclasses.asdict(run) for run in reaped])
     if any(run.error for run in reaped):

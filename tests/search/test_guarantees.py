@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 import random
 from collections import defaultdict
+from contextlib import contextmanager, nullcontext
+from unittest import mock
 
 import pytest
 
@@ -11,8 +13,11 @@ from standin import AWS_DELAYS, Quotas, Script
 from support.packing import StandInCrew, assert_cost_is_split, curve, poll_slowly
 from support.simulation import RUN, learning, loss_at, nth, trial_of
 from support.workers import Course
+from sweepyard.aws import Aws
 from sweepyard.errors import RunBusy, RunStopped
 from sweepyard.runs.hold import LAPSE_S
+from sweepyard.runs.observer import Observer, watching
+from sweepyard.search.budget import evaluation_usd
 from sweepyard.search.stopping import reap, request_stop, stop_run
 
 TRIALS = 7
@@ -32,7 +37,7 @@ def scenario(rng):
         "max_trials": TRIALS,
         "max_parallel": rng.randint(2, 5),
         "early_stopping": rng.choice(["none", "asha"]),
-        "budget_usd": rng.choice([None, 0.3, 0.45, 1.0]),
+        "budget_usd": rng.choice([None, 0.25, 0.3, 0.45, 1.0]),
         "seed": rng.randrange(1000),
     }
     return {"training": training, "sweep": sweep}
@@ -43,6 +48,29 @@ def play(request):
     if x > BROKEN_ABOVE:
         return Script(20, [(10, "ValueError: x is too high")], exit_code=1)
     return learning(EPOCHS, checkpoint_every_s=70, toolkit_dump=True)(request)
+
+
+def with_evaluations(play):
+    def either(request):
+        if "evaluate.py" in request["HyperParameters"]["sagemaker_program"]:
+            return Script(30, [(20, "loss=0.5")])
+        return play(request)
+
+    return either
+
+
+def exposure_usd(aws):
+    """The bill if the controller died now, and every live job took all that it may."""
+
+    def most(job):
+        if job.ended:
+            return job.usd
+        machine = job.request["ResourceConfig"]
+        seconds = job.request["StoppingCondition"]["MaxRuntimeInSeconds"] + 120 + 600
+        seconds += machine.get("KeepAlivePeriodInSeconds", 0)
+        return seconds / 3600 * aws.prices[machine["InstanceType"]]
+
+    return sum(map(most, aws.ledger.jobs()))
 
 
 def bad_weather(aws, rng):
@@ -59,10 +87,32 @@ def writes(call):
     return call.operation in ("CreateTrainingJob", "StopTrainingJob", "PutObject")
 
 
+@contextmanager
+def ctrl_c(calls):
+    """Once, as the reply to that many calls to AWS since the first step comes in."""
+    retrying, left = Aws.retrying, None
+
+    class Begun(Observer):
+        def step(self, name, record):
+            nonlocal left
+            left = calls if left is None else left
+
+    def interrupted(*arguments):
+        nonlocal left
+        reply = retrying(*arguments)
+        if left is not None and (left := left - 1) == 0:
+            raise KeyboardInterrupt
+        return reply
+
+    with watching(Begun()), mock.patch.object(Aws, "retrying", interrupted):
+        yield
+
+
 def suffer(simulation, rng):
-    """One controller's life, ended by a kill, a stop, or a kill in the middle of a stop."""
+    """One controller's life, ended by a kill, a stop, Ctrl-C, or a kill in the middle of those."""
     aws = simulation.aws
-    if rng.random() < 0.35:
+    ending = rng.choice(["kill", "kill", "stop", "ctrl-c"])
+    if ending == "stop":
         due = nth(rng.randint(2, 12), lambda call: call.operation == "ListTrainingJobs")
         stop = f"s3://{aws.bucket}/sweepyard/runs/{RUN}/stop.json"
         remove = aws.before_call(
@@ -71,10 +121,11 @@ def suffer(simulation, rng):
     else:
         remove = None
     moment = rng.choice([nth(rng.randint(1, 150)), nth(rng.randint(1, 25), writes)])
-    with simulation.killed(moment, after=rng.random() < 0.7) as fatal:
+    user = ctrl_c(rng.randint(1, 40)) if ending == "ctrl-c" else nullcontext()
+    with simulation.killed(moment, after=rng.random() < 0.7) as fatal, user:
         try:
             simulation.run()
-        except RunStopped:
+        except (RunStopped, KeyboardInterrupt):
             simulation.assert_nothing_left()
         except RunBusy:
             pass  # the last controller's hold has not lapsed yet
@@ -146,17 +197,27 @@ def test_guarantees_hold_in_any_weather(simulate, monkeypatch, packed, seed):
     quota = rng.choice([2, 3, 1000])
     simulation = simulate(
         {
-            "play": crew.play if packed else play,
+            "play": with_evaluations(crew.play if packed else play),
             "seed": seed,
             "quotas": Quotas(on_demand={"ml.m5.xlarge": quota}, spot={"ml.m5.xlarge": quota}),
-            "delays": dataclasses.replace(AWS_DELAYS, log_s=rng.choice([2, 20])),
+            "delays": dataclasses.replace(AWS_DELAYS, log_s=rng.choice([2, 20, 100])),
         },
         **scenario(rng),
     )
     if packed:
         slots = rng.choice([1, 2, 3, "auto"])
         simulation.change(sweep={"reuse_instances": True, "trials_per_instance": slots})
-    aws, sweep = simulation.aws, simulation.pipeline.sweep
+    if evaluates := rng.random() < 0.3:
+        (simulation.folder / "test.csv").write_text("a\n1\n")
+        evaluate = {"entry_point": "evaluate.py", "source": "test.csv"}
+        simulation.change(registry={"evaluate": evaluate})
+    if budget := simulation.pipeline.sweep.budget_usd:
+        budget += evaluation_usd(simulation.pipeline, simulation.target())
+        simulation.change(sweep={"budget_usd": budget})
+    aws, sweep, exposures = simulation.aws, simulation.pipeline.sweep, []
+    aws.after_call(
+        lambda call: call.operation == "CreateTrainingJob" and exposures.append(exposure_usd(aws))
+    )
     bad_weather(aws, rng)
 
     for _ in range(rng.randint(2, 5)):
@@ -165,7 +226,9 @@ def test_guarantees_hold_in_any_weather(simulate, monkeypatch, packed, seed):
     record = simulation.run()
 
     assert record.status == "completed"
-    assert aws.ledger.usd() <= (sweep.budget_usd or 1e9)
+    assert max(*exposures, aws.ledger.usd()) <= (budget or 1e9) + 1e-9
+    scored = [trial.objective for trial in record.work.values() if trial.role == "evaluate"]
+    assert scored == [0.5] * evaluates
     if packed:
         assert crew.most_at_once() <= sweep.max_parallel
         crew.assert_none_ran_twice()
