@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -77,20 +78,23 @@ def resolve_sources(pipeline: Pipeline, target: Target) -> Sources:
     """
     sources = Sources()
     errors = []
-    for declared in declared_sources(pipeline):
-        try:
-            source = (
-                s3_source(declared, target)
-                if declared.in_s3
-                else local_source(declared, None if target.offline else target.store)
-            )
-        except ConfigError as error:
-            errors.append(f"{declared.key}.source: {error}")
-            continue
-        if declared.held_out:
-            sources.held_out = source
-        else:
-            sources.channels[declared.name] = source
+    with ThreadPoolExecutor(1) as background:
+        if target.name == "aws" and not target.offline:
+            background.submit(target.aws.client, "s3")  # boto3 loads while files are hashed
+        for declared in declared_sources(pipeline):
+            try:
+                source = (
+                    s3_source(declared, target)
+                    if declared.in_s3
+                    else local_source(declared, None if target.offline else target.store)
+                )
+            except ConfigError as error:
+                errors.append(f"{declared.key}.source: {error}")
+                continue
+            if declared.held_out:
+                sources.held_out = source
+            else:
+                sources.channels[declared.name] = source
     if errors:
         raise ConfigError("\n".join(errors))
     return sources
