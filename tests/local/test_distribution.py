@@ -52,7 +52,7 @@ def test_what_cannot_work_is_refused(check, training, words):
     ("options", "words"),
     [
         ({"instance_count": 2, "distribution": "custom"}, "no channel is sharded"),
-        ({"sharded": True, **TORCH, **GPU}, "4 GPUs of a ml.g5.12xlarge need no sharding"),
+        ({"sharded": True, **TORCH, **GPU}, "4 GPUs of ml.g5.12xlarge need no sharding"),
         ({"sharded": True}, "changes nothing with one host"),
         (
             {"sharded": True, "instance_count": 2, "script": "DistributedSampler(x)", **TORCH},

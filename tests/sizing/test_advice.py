@@ -106,6 +106,15 @@ def test_nothing_smaller_is_advised_after_a_local_job_ran_out_of_memory():
     assert "1 job ran out of this machine's memory" in advice.summary
 
 
+def test_a_burst_of_cpu_is_no_peak_but_one_of_memory_is():
+    burst = [2.5, *[1] * 19]
+    host = HostUsage(host="algo-1", period_s=0.25, vcpus=burst, memory_gib=burst)
+    job = JobLoad("job", "ml.m5.xlarge", 1, 30, 5, 0, 1.0, [host])
+    advice = assess([job], Setup("ml.m5.xlarge", 30, billed=False), CATALOG)
+    assert (advice.vcpus_peak, advice.memory_gib_peak) == (1 + 1.5 / 8, 2.5)
+    assert advice.recommended_instance_type == "ml.m5.large"
+
+
 def test_local_advice_claims_no_dollars_and_leaves_room_for_the_data():
     advice = advise("ml.m5.xlarge", billed=False, data_gib=40, vcpus=1, memory_gib=2, disk_gib=0.1)
     assert [(saving.share, saving.usd) for saving in advice.savings] == [(0.5, None)]

@@ -8,6 +8,7 @@ from sweepyard.runs.session import open_run
 from sweepyard.sizing.bakeoff import run_bakeoff
 from sweepyard.sizing.results import Bakeoff
 from sweepyard.sizing.variants import Choices, check_bakeoff
+from sweepyard.sizing.wording import job_usd
 from sweepyard.target import open_target
 
 SMALL, CURRENT, LARGE = "ml.m5.large", "ml.m5.xlarge", "ml.m5.2xlarge"
@@ -107,6 +108,10 @@ def test_a_lone_variant_says_what_it_was_not_compared_with(project):
 
 def test_a_type_that_was_compared_with_nothing_is_not_advised(project):
     assert bake(project, instance_types=[LARGE]).changes == []
+
+
+def test_costs_of_seconds_can_be_told_apart():
+    assert [job_usd(cost) for cost in (0.00027, 0.00031, 1.5)] == ["$0.00027", "$0.00031", "$1.50"]
 
 
 def test_each_variant_gets_its_input_mode(project):

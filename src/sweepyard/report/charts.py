@@ -12,7 +12,7 @@ from sweepyard.report.svg import Axis, Bar, Chart, Plot, Point, bar_chart
 from sweepyard.runs.record import RunRecord, Trial
 from sweepyard.sizing.ranking import standings
 from sweepyard.sizing.results import Bakeoff, Variant
-from sweepyard.sizing.wording import amount, in_seconds, usd, use_of
+from sweepyard.sizing.wording import amount, in_seconds, job_usd, usd, use_of
 from sweepyard.spec.sweep import Dimension
 
 T = TypeVar("T")
@@ -153,7 +153,7 @@ def bakeoff_charts(record: RunRecord) -> dict[str, Chart]:
         ]
         return bar_chart(bars, description)
 
-    costs = [(v.cost_usd, usd(v.cost_usd), v) for v in finished if v.cost_usd is not None]
+    costs = [(v.cost_usd, job_usd(v.cost_usd), v) for v in finished if v.cost_usd is not None]
     times = [(v.duration_s or 0.0, in_seconds(v.duration_s or 0.0), v) for v in finished]
     rows = {"Cost per finished job": costs, "Time to finish": times}
     return {title: chart(values, title) for title, values in rows.items() if values}

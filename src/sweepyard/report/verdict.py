@@ -8,7 +8,7 @@ from sweepyard.report.cells import brief, score, shorten
 from sweepyard.runs.record import RunRecord
 from sweepyard.sizing import wording
 from sweepyard.sizing.results import Bakeoff
-from sweepyard.sizing.wording import count, duration, usd
+from sweepyard.sizing.wording import count, duration, job_usd, usd
 
 MAX_PARAMS = 8
 _APPROVALS = {
@@ -140,7 +140,7 @@ def _change(record: RunRecord) -> Card:
 def _race(bakeoff: Bakeoff) -> list[Card]:
     cards: list[Card] = []
     for each in bakeoff.variants:
-        cost = "no known price" if each.cost_usd is None else usd(each.cost_usd)
+        cost = "no known price" if each.cost_usd is None else job_usd(each.cost_usd)
         time = duration(each.duration_s or 0.0)
         if each.cost_rank == 1:
             cards.insert(0, Card("Cheapest job", cost, f"{each.label}, in {time}."))

@@ -15,6 +15,8 @@ Memory = Literal["host", "gpu"]
 MIN_POINTS = 3
 #: CloudWatch's finest period. Older points are merged into longer ones.
 MINUTE_S = 60
+#: CPU load is averaged over this long. A burst, as when BLAS starts its threads, needs no vCPUs.
+BURST_S = 2.0
 #: Below this share of one GPU, nothing is computing on it.
 GPU_IDLE = 0.05
 
@@ -59,7 +61,14 @@ def hosts_of(jobs: Iterable[JobLoad]) -> list[HostUsage]:
 
 
 def peak(hosts: Iterable[HostUsage], series: Series) -> float | None:
-    return max((point for host in hosts for point in getattr(host, series)), default=None)
+    each = (_sustained(host) if series == "vcpus" else getattr(host, series) for host in hosts)
+    return max((point for points in each for point in points), default=None)
+
+
+def _sustained(host: HostUsage) -> list[float]:
+    points = host.vcpus
+    width = max(1, min(round(BURST_S / (host.period_s or BURST_S)), len(points)))
+    return [fmean(points[at : at + width]) for at in range(len(points) - width + 1)]
 
 
 def mean(hosts: Iterable[HostUsage], series: Series) -> float | None:

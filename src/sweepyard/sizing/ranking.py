@@ -7,7 +7,7 @@ from itertools import pairwise
 from sweepyard.runs.record import RunRecord
 from sweepyard.sizing.advice import volume_on
 from sweepyard.sizing.results import Bakeoff, Change, Variant
-from sweepyard.sizing.wording import count, duration, usd
+from sweepyard.sizing.wording import count, duration, job_usd
 
 #: Each variant runs once, so a smaller difference may be chance.
 NOISE = 0.05
@@ -152,7 +152,7 @@ def _outcome(
 
 
 def _figures(variant: Variant) -> str:
-    cost = "at no known price" if variant.cost_usd is None else f"for {usd(variant.cost_usd)}"
+    cost = "at no known price" if variant.cost_usd is None else f"for {job_usd(variant.cost_usd)}"
     return f"{duration(_seconds(variant))} {cost}"
 
 

@@ -34,8 +34,6 @@ def count(number: int, noun: str) -> str:
 def usd(value: float) -> str:
     if 0 < value < 0.00005:
         return "<$0.0001"
-    if 0 < value < 0.001:  # with one figure, a local bake-off's costs would all read the same
-        return f"${value:.5f}"
     return f"${value:,.{4 if 0 < value < 0.1 else 2}f}"
 
 
@@ -57,6 +55,11 @@ def duration(seconds: float) -> str:
 def in_seconds(value: float) -> str:
     """For times that are compared with each other, and so need one unit."""
     return f"{value:,.{1 if value < 100 else 0}f} s"
+
+
+def job_usd(value: float) -> str:
+    """For costs that are compared with each other, and locally differ by hundredths of a cent."""
+    return f"${value:.5f}" if 0 < value < 0.01 else usd(value)
 
 
 def use_of(resource: Resource) -> str:
@@ -157,7 +160,7 @@ def bakeoff_table(bakeoff: Bakeoff) -> tuple[list[str], list[list[str]]]:
     rows = []
     for each in bakeoff.variants:
         row = [each.instance_type, str(each.instance_count), each.input_mode]
-        row.append("" if each.cost_usd is None else usd(each.cost_usd))
+        row.append("" if each.cost_usd is None else job_usd(each.cost_usd))
         row.append("" if each.duration_s is None else in_seconds(each.duration_s))
         row.append("" if each.objective is None else f"{each.objective:.5g}")
         if scaled:
