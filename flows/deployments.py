@@ -89,7 +89,10 @@ def deploy(pipeline: Pipeline, target: str, pool: str) -> tuple[str, list[str]]:
         reference = published.publish(pipeline, target)
         # Another pool's workers may have another machine's runs, or other credentials.
         made = deployments_of(pipeline, reference, target, f"-in-{pool}")
+        first_time = pool_of(pipeline.name) is None
         for deployment in made:
+            if first_time:  # `serve` may have left it paused; a later pause is someone's choice
+                deployment.paused = False
             deployment.job_variables = {"env": dict(NO_TELEMETRY)}
             deployment.apply(work_pool_name=pool)
         drop_removed_schedule(pipeline)

@@ -125,10 +125,16 @@ def serve(
             # With a limit, a few long sweeps would keep the reaper waiting.
             runner = Runner(name="sweepyard", limit=None, query_seconds=POLL_S, prefetch_seconds=0)
             served = [name for file in files for name in await file.add_to(runner, suffix)]
+
+            async def follow() -> None:
+                while not runner.started:  # until then, a signal ends it with nothing paused
+                    await asyncio.sleep(0.05)
+                ready(server.ui_url(), list(dict.fromkeys(served)))
+                await _follow(files, runner, suffix, own, warn)
+
             # Left to itself, Prefect answers Ctrl-C by killing its flows, and runs no hook.
             signal.signal(signal.SIGINT, runner.handle_sigterm)
-            ready(server.ui_url(), list(dict.fromkeys(served)))
-            following = asyncio.create_task(_follow(files, runner, suffix, own, warn))
+            following = asyncio.create_task(follow())
             try:
                 await runner.start()
             finally:

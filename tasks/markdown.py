@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from sweepyard.registry.version import ModelVersion
 from sweepyard.runs.record import RunRecord, Trial
+from sweepyard.sizing.results import Change
 from sweepyard.sizing.wording import bakeoff_table, usd
 from sweepyard.text import plain
 
@@ -134,7 +135,7 @@ def _bakeoff(record: RunRecord) -> str:
     from sweepyard.sizing.ranking import standings
 
     bakeoff = standings(record)
-    notes = [*bakeoff.verdict, *(change.line for change in bakeoff.changes)]
+    notes = [*bakeoff.verdict, *filter(None, [_to_change(bakeoff.changes)])]
     return "\n\n".join(["## Leaderboard", table(*bakeoff_table(bakeoff)), *map(text, notes)])
 
 
@@ -148,8 +149,12 @@ def _best(record: RunRecord) -> str | None:
 def _advice(record: RunRecord) -> str | None:
     if not (used := record.utilization):
         return None
-    lines = "; ".join(change.line for change in used.changes)
-    return f"{used.summary} In the pipeline file: {lines}" if lines else used.summary
+    return f"{used.summary} {_to_change(used.changes)}"
+
+
+def _to_change(changes: Sequence[Change]) -> str:
+    lines = "; ".join(f"{change.section}.{change.line}" for change in changes)
+    return lines and f"In the pipeline file: {lines}"
 
 
 def _decision(record: RunRecord) -> str | None:

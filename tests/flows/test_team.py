@@ -113,22 +113,28 @@ def test_a_workers_run_outlives_a_server_restart_and_obeys_cancel_and_retry(
     assert len(project.starts()) == 6
 
 
-def test_serve_leaves_the_teams_deployments_alone(tmp_path, api):
+def test_serve_pauses_only_its_own_schedules_and_only_until_it_is_back(tmp_path, api):
     yearly = {"cron": "0 3 1 1 *"}
     project = Project(tmp_path, "ours", schedule=yearly)
     assert command("sweepyard", "deploy", project.file, "--pool=ours").returncode == 0
     refused = command("sweepyard", "serve", project.file)
     assert refused.returncode == 2 and "work pool ours" in refused.stderr
 
-    def active(*names):
-        return [each["active"] for name in names for each in api.deployment(name)["schedules"]]
+    def paused(*names):
+        return [api.deployment(name)["paused"] for name in names]
 
-    mine = ["retrain/mine", "reap/local-for-mine"]
+    mine, renamed = ["retrain/mine", "reap/local-for-mine"], [project.file, "--set", "name=mine"]
     for _ in range(2):
-        with serving(tmp_path / "log", project.file, "--set", "name=mine"):
-            assert active(*mine) == [True, True]
-        assert active(*mine) == [False, False]
-    assert active("retrain/ours", "reap/local-in-ours") == [True, True]
+        with serving(tmp_path / "log", *renamed):
+            assert paused(*mine) == [False, False]
+        assert paused(*mine) == [True, True]
+    assert paused("retrain/ours", "reap/local-in-ours") == [False, False]
+
+    assert command("sweepyard", "deploy", *renamed, "--pool=ours").returncode == 0
+    assert paused("retrain/mine") == [False]
+    api.call("POST", f"/deployments/{api.deployment('retrain/mine')['id']}/pause_deployment")
+    assert command("sweepyard", "deploy", *renamed, "--pool=ours").returncode == 0
+    assert paused("retrain/mine") == [True]
 
 
 def test_the_shared_definitions_deploy_with_plain_prefect(tmp_path, api):
