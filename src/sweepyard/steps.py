@@ -57,7 +57,7 @@ def validate(run: RunContext) -> None:
     if not (run.record.validation and run.record.validation.passed):
         run.record.validation = gate.validate(run.pipeline, run.target, run.sources)
         run.save_header()
-    for warning in (*run.sources.warnings, *run.record.validation.warnings):
+    for warning in run.record.validation.warnings:
         run.warn(warning)
     if not run.record.validation.passed:
         raise DataRejected(run.record.validation.explain())
@@ -119,6 +119,6 @@ def report(run: RunContext) -> None:
     """Write the page, and complete the run."""
     record = run.record
     end_run(run, "completed", record.reason)
-    if record.kind == "retrain":
+    if record.kind == "retrain" and record.model:
         same = fingerprint(run.pipeline, record.identity)
         remember(run.target.store, record.name, "last-good", run_id=record.run_id, fingerprint=same)

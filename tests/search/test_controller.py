@@ -6,7 +6,10 @@ import pytest
 
 from standin import AWS_DELAYS, INTERNAL_ERROR, OUT_OF_MEMORY, Quotas, Script
 from support.simulation import learning, loss_at, nth, trial_of
+from sweepyard import steps
 from sweepyard.errors import RunFailed, Unavailable
+from sweepyard.runs.history import recall
+from sweepyard.runs.session import open_run
 from sweepyard.search.budget import max_cost_usd
 from sweepyard.search.checks import check
 
@@ -63,6 +66,24 @@ def test_quick_failures_do_not_end_a_sweep_whose_other_trial_is_learning(simulat
     good = Script(800, [(10, "loss=2"), (800, "loss=1")])
     simulation = simulate(playing(good, *(broken() for _ in range(5))), sweep={"max_parallel": 6})
     assert simulation.run().best.objective == 1
+
+
+def test_diverged_trials_do_not_end_a_sweep_whose_other_trial_got_as_far(simulate):
+    good = Script(800, [(1, "loss=2"), (800, "loss=1")])
+    diverged = (Script(30, [(1, "loss=nan")]) for _ in range(5))
+    simulation = simulate(playing(good, *diverged), sweep={"max_parallel": 6})
+    assert simulation.run().best.objective == 1
+
+
+def test_a_run_that_registered_nothing_does_not_spare_the_next_retraining(simulate):
+    simulation = simulate(sweep={"max_trials": 1})
+    target = simulation.target()
+    with open_run(simulation.pipeline, target, "unregistered", "retrain") as run:
+        for step in (steps.validate, steps.stage, steps.sweep, steps.report):
+            step(run)
+    assert not recall(target.store, "simulated", "last-good")
+    record = simulation.run()
+    assert recall(target.store, "simulated", "last-good")["run_id"] == record.run_id
 
 
 def test_a_freed_slot_is_refilled_at_the_next_poll(simulate):

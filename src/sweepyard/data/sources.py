@@ -31,7 +31,6 @@ ATTEMPTS = 3
 class Sources:
     channels: dict[str, Source] = field(default_factory=dict)
     held_out: Source | None = None
-    warnings: list[str] = field(default_factory=list)
 
     def __getitem__(self, declared: "Declared") -> Source:
         return (

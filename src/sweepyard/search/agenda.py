@@ -80,14 +80,19 @@ class SweepAgenda:
         if len(failed) < FAILURES_TO_GIVE_UP:
             return
         # Bad parameters fail at once, while good ones are still training.
-        furthest = max(len(trial.curve) for trial in failed)
-        if any(t.status == "running" and len(t.curve) > furthest for t in self.trials):
+        furthest = max(map(_sound_steps, failed))
+        if any(t.status == "running" and _sound_steps(t) > furthest for t in self.trials):
             return
         raise RunFailed(
             f"The first {FAILURES_TO_GIVE_UP} trials to end all failed, so the sweep was "
             f"stopped. Mend the cause and start a new run.\n"
             f"Trial {failed[0].number}: {failed[0].reason}"
         )
+
+
+def _sound_steps(trial: Trial) -> int:
+    """A NaN is no progress."""
+    return sum(value is not None for _, value in trial.curve)
 
 
 class FixedAgenda:

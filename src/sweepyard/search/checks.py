@@ -28,8 +28,8 @@ def _search(pipeline: Pipeline) -> Findings:
         )
     elif sweep.points and sweep.points < sweep.trial_count:
         found.warnings.append(
-            f"sweep.space holds {sweep.points} configurations, so some of the "
-            f"{sweep.trial_count} trials repeat one. `search: grid` runs each once."
+            f"sweep.space holds {sweep.points} configuration{'s' * (sweep.points > 1)}, so some of "
+            f"the {sweep.trial_count} trials repeat one. `search: grid` runs each once."
         )
     if sweep.early_stopping == "asha" and pipeline.training.spot and not sweep.objective.step:
         found.warnings.append(
