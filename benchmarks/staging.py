@@ -33,6 +33,8 @@ TOOLS = Path(__file__).resolve().parents[1] / ".tools" / "staging"
 BUCKET = "bench"
 KEY = "benchmark"
 DATASETS = {"small": (3000, 39_000), "large": (5, 110_000_000)}
+#: A second's work is at the mercy of the machine's drift, so the tools take several turns.
+UNCHANGED_ROUNDS = 5
 #: How many times as fast as `aws s3 sync` Sweepyard must be; 1 where no other figure is given.
 TARGETS = {"small, first time": 1.3}
 PIPELINE = """
@@ -172,11 +174,12 @@ def measure(work: Path, repeats: int, scale: float) -> dict[str, dict[str, list[
             with seaweedfs(work / "server") as (url, client):
                 tools = list(commands(work, work / name, url).items())
                 first = repeat % len(tools)  # each takes its turn on the emptiest server
-                for tool, (command, prefix) in tools[first:] + tools[:first]:
-                    home = Path(tempfile.mkdtemp(dir=work))
-                    for case in ("first time", "unchanged"):
+                home = Path(tempfile.mkdtemp(dir=work))
+                for case in ("first time", *["unchanged"] * UNCHANGED_ROUNDS):
+                    for tool, (command, _) in tools[first:] + tools[:first]:
                         os.sync()
                         times[f"{name}, {case}"][tool].append(timed(command, url, home))
+                for tool, (_, prefix) in tools:
                     if stored_sizes(client, prefix) != [size] * count:
                         sys.exit(f"{tool} did not store the {name} files.")
         shutil.rmtree(work / name)
@@ -192,7 +195,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as work:
         times = measure(Path(work), options.repeats, options.scale)
 
-    print(f"Median seconds of {options.repeats} (CPU seconds), on {os.cpu_count()} cores")
+    print(f"Median seconds (CPU seconds) over {options.repeats} servers, on {os.cpu_count()} cores")
     missed = False
     for case, tools in times.items():
         print(case)

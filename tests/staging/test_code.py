@@ -51,9 +51,9 @@ def test_scripts_that_lie_among_the_data_are_still_bundled(tmp_path):
 
 def test_parent_rules_apply_up_to_the_repository_root(tmp_path):
     write(tmp_path, {".gitignore": "*.cfg", "repo/.git/HEAD": ""})
-    write(tmp_path, {"repo/.gitignore": "*.key\n/work/project/notes\nwork/\n"})
+    write(tmp_path, {"repo/.gitignore": "*.key\n/team/project/notes\nteam/\n"})
     names = ["a.key", "public.key", "notes", "a.cfg"]
-    project = write(tmp_path / "repo/work/project", dict.fromkeys(names, "x"))
+    project = write(tmp_path / "repo/team/project", dict.fromkeys(names, "x"))
     write(project, {".gitignore": "!public.key\ntrain.py"})
     assert bundled(project) == ["a.cfg", "public.key", "train.py"]
 
