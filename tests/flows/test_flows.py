@@ -115,7 +115,8 @@ def test_cancel_stops_a_flow_that_no_worker_started(tmp_path, prefect_api):
             launch(project)
     flow_run = cancelling.result()
     assert prefect_api.state(flow_run)["type"] == "CANCELLED"
-    wait_for(lambda: prefect_api.task_states(flow_run)["trial-2"] == "Stopped")
+    # Prefect's own clean-up of a cancelled flow may add a state after ours.
+    wait_for(lambda: "Stopped" in prefect_api.task_history(flow_run, "trial-2"))
 
 
 @pytest.mark.slow

@@ -104,6 +104,12 @@ class PrefectApi:
                 break
         return states
 
+    def task_history(self, flow_run, task):
+        """The names of all the states that this task run has had."""
+        (found,) = (run for run in self._of(flow_run, "task_runs") if run["name"] == task)
+        states = self.call("GET", f"/task_run_states/?task_run_id={found['id']}")
+        return [state["name"] for state in states]
+
     def attempts_with(self, flow_run, task):
         """The flow run's attempts, from 1, that have reached this task."""
         runs = self._of(flow_run, "task_runs")
